@@ -1,0 +1,1 @@
+"""Workarounds for the OpenMMLab stack. Each names the fault that it works around."""

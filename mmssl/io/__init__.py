@@ -1,0 +1,1 @@
+"""Annotations, pools, results and images, read and written. Nothing here imports torch."""

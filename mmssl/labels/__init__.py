@@ -1,0 +1,1 @@
+"""Folds, fusion, thresholds, selection and screening. Nothing here imports torch."""
