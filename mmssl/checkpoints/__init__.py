@@ -1,0 +1,1 @@
+"""Checkpoints: read without running their code, written whole, and converted from the detectors' authors."""
