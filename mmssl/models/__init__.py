@@ -1,0 +1,1 @@
+"""Model parts. Only `mmssl.models.yolo` imports MMYOLO, so nothing is imported here."""
