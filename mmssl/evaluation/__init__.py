@@ -1,0 +1,1 @@
+"""Scoring detections. Only `metric` imports torch."""

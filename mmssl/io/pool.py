@@ -1,0 +1,126 @@
+"""Listing unlabelled images as a stream, without opening them."""
+
+import codecs
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import ijson
+
+from mmssl.errors import MmsslError
+from mmssl.io import limits
+from mmssl.io.coco import shared_id_fault
+from mmssl.io.files import ENCODING, invalid_json, listing, reading
+from mmssl.io.ids import Claims, UniqueIds, normal_id, spelt_id
+from mmssl.io.paths import ImageFinder
+from mmssl.io.records import PoolImage
+
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".ppm", ".pgm", ".tif", ".tiff", ".webp", ".jp2")
+_SYSTEM_PREFIXES = (".", "__MACOSX", "@eaDir")
+
+Source = str | Path
+
+
+def iter_pool(source: Source | Sequence[Source], image_dir: Source | None = None) -> Iterator[PoolImage]:
+    """Yield the images of `source`, always in the same order and with unique ids.
+
+    `source` is a folder, a COCO file, a JSON list of image records or paths, a text file with a path a line, one
+    image, or a list of these. Records keep their ids, and other images count from 1; an id that an earlier source
+    has taken is replaced by a new number. Names in a file are resolved against `image_dir`, by default the file's
+    folder. A pool without any image is an error.
+    """
+    sources = [source] if isinstance(source, str | os.PathLike) else list(source)
+    images: Iterable[PoolImage] = (image for each in sources for image in _iter_source(os.fspath(each), image_dir))
+    if len(sources) > 1:
+        ids = UniqueIds()
+        images = (PoolImage(ids.take(image.id), *image[1:]) for image in images)
+    empty = True
+    for image in images:
+        empty = False
+        yield image
+    if empty:
+        raise MmsslError(
+            f"There is no image in {listing(map(str, sources))}. Give a folder of images, a COCO file with 'images', "
+            "or a list of paths."
+        )
+
+
+def _iter_source(source: str, image_dir: Source | None) -> Iterator[PoolImage]:
+    path = os.path.abspath(source)
+    with reading(source):
+        if os.path.isdir(path):
+            folder = os.path.join(path, "")
+            for number, name in enumerate(_walk(folder, "", frozenset()), 1):
+                yield PoolImage(number, folder + name, name, {})
+        elif path.lower().endswith(IMAGE_SUFFIXES):
+            yield PoolImage(1, ImageFinder(image_dir).find(source) if image_dir else path, source, {})
+        else:
+            records = _json_records(path) if path.lower().endswith(".json") else _lines(path)
+            yield from _resolve(source, records, ImageFinder(image_dir or os.path.dirname(path)))
+
+
+def _walk(folder: str, prefix: str, above: frozenset[str]) -> Iterator[str]:
+    """The relative names of the images below `folder`, sorted. Links are followed, except to a folder `above`."""
+    real = os.path.realpath(folder)
+    if real in above:
+        return
+    names = []
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.name.startswith(_SYSTEM_PREFIXES):
+                continue
+            if entry.is_dir():
+                names.append(entry.name + "/")
+            elif entry.name.lower().endswith(IMAGE_SUFFIXES):
+                names.append(entry.name)
+    names.sort()
+    for name in names:
+        if name.endswith("/"):
+            yield from _walk(folder + name, prefix + name, above | {real})
+        else:
+            yield prefix + name
+
+
+def _lines(path: str) -> Iterator[str]:
+    """The names in a text file, without quotes, blank lines, comments and hidden files."""
+    with open(path, encoding=ENCODING) as file:
+        while line := file.readline(limits.MAX_TEXT_BYTES):
+            if len(line) == limits.MAX_TEXT_BYTES or "\0" in line or line.startswith(('{"', "{\n", "[{", "[\n")):
+                raise MmsslError(f"{path} is not a UTF-8 list with one path a line. A JSON file must end in .json.")
+            name = line.strip().strip('"')
+            hidden = name.replace("\\", "/").rpartition("/")[2].startswith(".")
+            comment = name.startswith("#") and (name.startswith("# ") or not name.lower().endswith(IMAGE_SUFFIXES))
+            if name and not hidden and not comment:
+                yield name
+
+
+def _json_records(path: str) -> Iterator[Any]:
+    """The items of a bare list, or of a COCO file's `images`."""
+    with open(path, "rb") as file:
+        text = codecs.EncodedFile(file, "utf-8", ENCODING)
+        try:
+            _, first_event, _ = next(ijson.parse(text))
+            text.seek(0)
+            yield from ijson.items(text, "item" if first_event == "start_array" else "images.item", use_float=True)
+        except ijson.JSONError as error:
+            raise invalid_json(path, " ".join(str(error).split("\n")[:2])) from error
+
+
+def _resolve(source: str, records: Iterable[Any], finder: ImageFinder) -> Iterator[PoolImage]:
+    """Records and bare names as images. A record that is repeated is yielded once."""
+    ids = Claims()
+    for number, record in enumerate(records, 1):
+        fields = record if isinstance(record, dict) else {"file_name": record}
+        name, image_id = fields.pop("file_name", None), fields.pop("id", number)
+        try:
+            if not name or not isinstance(name, str) or not isinstance(image_id, int | float | str):
+                raise MmsslError("expected a path, or a record with a 'file_name' and an 'id'.")
+            claim = ids.claim(normal_id(image_id), name)
+            if claim == "clash":
+                raise MmsslError(shared_id_fault(image_id, name))
+            path = finder.find(name)
+        except MmsslError as error:
+            raise MmsslError(f"{source}, entry {number}: {error}") from error
+        if claim == "new":
+            yield PoolImage(spelt_id(image_id), path, name, fields)
