@@ -36,12 +36,12 @@ def match(truth: Annotations, detections: Mapping[Id, Detections], ious: Ious = 
     return Matcher(truth, detections, own.min(initial=1.0)).match(own)
 
 
-def class_ious(ious: Ious, classes: Sequence[str]) -> np.ndarray:
-    """One checked IoU per class."""
+def class_ious(ious: Ious, classes: Sequence[str], default: float | None = None) -> np.ndarray:
+    """One checked IoU per class. Those that `ious` does not name get `default`, or else 0.5."""
     values = by_class({} if ious is None else ious, classes, "The IoU setting")
     if ((values <= 0) | (values > 1)).any():
         raise MmsslError(f"An IoU must be above 0 and at most 1, such as 0.7, but the setting is {ious}.")
-    return np.where(np.isnan(values), DEFAULT_IOU, values)
+    return np.where(np.isnan(values), default or DEFAULT_IOU, values)
 
 
 def summarise(matcher: Matcher, ious: np.ndarray) -> dict[str, Any]:

@@ -20,9 +20,7 @@ def xyxy_to_xywh(boxes: ArrayLike) -> np.ndarray:
 
 def look_normalised(xyxy: np.ndarray) -> bool:
     """Whether a whole file's boxes are fractions of their images: all start within the first pixel and fit in one."""
-    xywh = xyxy_to_xywh(xyxy)
-    xywh = xywh[(xywh[:, 2:] > 0).all(axis=1)]
-    return len(xywh) > 0 and bool(xywh.max() <= 1.001)
+    return bool((xyxy[:, 2] > xyxy[:, 0]).any() and xyxy.max() <= 2.002 and xyxy_to_xywh(xyxy).max() <= 1.001)
 
 
 def rows_by_image(image_of_box: np.ndarray, image_count: int) -> list[np.ndarray]:

@@ -1,0 +1,67 @@
+"""Score a COCO result file against true boxes."""
+
+import argparse
+import json
+import sys
+from collections.abc import Sequence
+
+from mmssl.errors import MmsslError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("truth", metavar="TRUTH", help="a COCO annotation file, or a YOLO data.yaml")
+    parser.add_argument("results", metavar="RESULTS", help="a COCO result file")
+    parser.add_argument(
+        "--iou",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="CLASS=IOU",
+        help="a class's IoU for mAP, such as car=0.7; a bare number sets it for all others (default: 0.5)",
+    )
+    parser.add_argument(
+        "--split", choices=("train", "val", "test"), default="val", help="of a data.yaml (default: val)"
+    )
+    parser.add_argument("--json", action="store_true", help="print the scores as JSON, from 0 to 1")
+
+
+def run(args: argparse.Namespace) -> None:
+    from mmssl.evaluation.scoring import class_ious, score
+    from mmssl.evaluation.table import score_table
+    from mmssl.io.annotations import read_annotations
+    from mmssl.io.boxes import look_normalised
+    from mmssl.io.results import read_result_file
+
+    named, default = _parse_ious(args.iou)
+    truth = read_annotations(args.truth, split=args.split)
+    ious = class_ious(named, truth.classes, default)
+    if not truth.box_counts().any():
+        raise MmsslError(f"{args.truth} has no true box to score against. Give a file with annotations.")
+    results = read_result_file(args.results)
+    if look_normalised(results.detections.boxes):
+        raise MmsslError(f"The boxes of {args.results} are normalised to 0 to 1. Give x, y, width, height in pixels.")
+    detections = results.by_image(truth.category_ids, [image.id for image in truth.images])
+    scores = score(truth, detections, ious.tolist())
+
+    for repair, count in truth.repairs.items():
+        print(f"{args.truth}: {repair}: {count:,}", file=sys.stderr)
+    if absent := [name for name in truth.classes if name not in scores["classes"]]:
+        print(f"Not scored, for lack of a true box: {', '.join(absent)}", file=sys.stderr)
+    print(json.dumps(scores, indent=1) if args.json else score_table(scores))
+
+
+def _parse_ious(settings: Sequence[str]) -> tuple[dict[str, float], float | None]:
+    """The IoUs by class name, and that of the other classes if it is given."""
+    ious: dict[str, float] = {}
+    for setting in settings:
+        name, _, text = setting.rpartition("=")
+        try:
+            value = float(text)
+        except ValueError:
+            value = 0.0
+        if not 0 < value <= 1:
+            raise MmsslError(f"--iou {setting}: expected CLASS=IOU with an IoU above 0 and at most 1, such as car=0.7.")
+        if ious.setdefault(name, value) != value:
+            raise MmsslError(f"--iou {setting} contradicts an earlier {ious[name]}. Give each class one IoU.")
+    default = ious.pop("", None)
+    return ious, default
