@@ -14,7 +14,7 @@ def process_group(tmp_path):
     distributed.destroy_process_group()
 
 
-def train(arch, with_cp, wrap=lambda model: model):
+def train(arch, with_cp, wrap=lambda model: model, mixed=False):
     """Return the summed gradients of two steps, the state after them, and the activations kept for the last."""
     torch.manual_seed(0)
     model = build_detector(arch, with_cp=with_cp, **NARROW)
@@ -23,16 +23,17 @@ def train(arch, with_cp, wrap=lambda model: model):
     kept = []
     for _ in range(2):
         kept.clear()
-        with torch.autograd.graph.saved_tensors_hooks(lambda x: kept.append(x.numel()) or x, lambda x: x):
+        count_kept = torch.autograd.graph.saved_tensors_hooks(lambda x: kept.append(x.numel()) or x, lambda x: x)
+        with count_kept, torch.autocast("cpu", torch.bfloat16, enabled=mixed):
             losses = wrapped(torch.rand(2, 3, 128, 128), batch, mode="loss")
         sum(losses.values()).backward()
     return [parameter.grad for parameter in model.parameters()], model.state_dict(), sum(kept)
 
 
-@pytest.mark.parametrize("arch", ["yolov4_p5", "yolor_e6"])
-def test_same_gradients_and_statistics_from_fewer_activations(arch):
-    *plain, plain_kept = train(arch, with_cp=False)
-    gradients, state, kept = train(arch, with_cp=True)
+@pytest.mark.parametrize(("arch", "mixed"), [("yolov4_p5", False), ("yolor_e6", False), ("yolov4_p5", True)])
+def test_same_gradients_and_statistics_from_fewer_activations(arch, mixed):
+    *plain, plain_kept = train(arch, with_cp=False, mixed=mixed)
+    gradients, state, kept = train(arch, with_cp=True, mixed=mixed)
     torch.testing.assert_close([gradients, state], plain, rtol=0, atol=0)
     assert {count.item() for name, count in state.items() if name.endswith("num_batches_tracked")} == {2}
     assert kept < plain_kept / 4
