@@ -1,9 +1,9 @@
 """Listing unlabelled images as a stream, without opening them."""
 
-import codecs
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import ijson
@@ -97,14 +97,14 @@ def _lines(path: str) -> Iterator[str]:
 
 def _json_records(path: str) -> Iterator[Any]:
     """The items of a bare list, or of a COCO file's `images`."""
-    with open(path, "rb") as file:
-        text = codecs.EncodedFile(file, "utf-8", ENCODING)
+    with open(path, encoding=ENCODING) as file:
+        text = SimpleNamespace(read=lambda size: file.read(size).encode())  # ijson wants bytes, without a BOM
         try:
             _, first_event, _ = next(ijson.parse(text))
-            text.seek(0)
+            file.seek(0)
             yield from ijson.items(text, "item" if first_event == "start_array" else "images.item", use_float=True)
         except ijson.JSONError as error:
-            raise invalid_json(path, " ".join(str(error).split("\n")[:2])) from error
+            raise invalid_json(path, " ".join(str(error).partition("(right here)")[0].split())) from error
 
 
 def _resolve(source: str, records: Iterable[Any], finder: ImageFinder) -> Iterator[PoolImage]:

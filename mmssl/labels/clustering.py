@@ -1,17 +1,23 @@
 """The compiled core of weighted boxes fusion. `fusion.py` checks its input."""
 
 import numpy as np
-from numba import njit
+from numba.cpython.unsafe.numbers import trailing_zeros
 
-_compiled = njit(cache=True, nogil=True, error_model="numpy")
-_inlined = njit(cache=True, nogil=True, error_model="numpy", inline="always")
+from mmssl.labels.compiling import compiled, inlined
+from mmssl.labels.sorting import falling_order, radix_sort
 
 # A row is a box or a cluster: its corners, its summed weight × score, and its summed votes.
 _X1, _Y1, _X2, _Y2, _MASS, _VOTES = range(6)
-_BOXES_PER_CELL = 4
+_FEW = 24  # up to this many boxes of a class are compared faster without an index
+_BINS = 31
+_AXIS = _BINS + 1
+_WORD = 4 * _AXIS
+
+Four = tuple[float, float, float, float]
+Bins = tuple[int, int, int, int]
 
 
-@_compiled
+@compiled
 def fuse(
     boxes: np.ndarray,
     scores: np.ndarray,
@@ -24,7 +30,7 @@ def fuse(
     """Fuse the joined boxes of several sources, of which source `i` has `counts[i]`. The best box comes first."""
     rows = np.empty((len(scores), 5))
     classes = np.empty(len(scores), np.int64)
-    sources = np.empty(len(scores), np.int64)
+    sources = np.empty(len(scores), np.uint32)
     size = end = 0
     best_score = total_weight = 0.0
     for source in range(len(counts)):
@@ -41,22 +47,21 @@ def fuse(
                 best_score = max(best_score, scores[i])
                 size += 1
 
-    order = _falling_order(rows, size, _MASS)
-    order = _radix_sort(order, classes)
+    order = falling_order(rows, size, _MASS)
+    order = radix_sort(order, classes)
     clusters = np.empty((size, 6))
     cluster_classes = np.empty(size, np.int64)
     voted = np.empty((size, len(counts)), np.bool_)
-    links = np.empty((3, size + 1), np.int32)
+    index = np.empty((size // 64 + 1) * _WORD, np.uint64)
     found = start = 0
     for end in range(1, size + 1):
         if end == size or classes[order[end]] != classes[order[start]]:
-            before = found
-            found = _cluster(rows, sources, order[start:end], iou_thr, clusters, found, voted, links)
-            for cluster in range(before, found):
-                cluster_classes[cluster] = classes[order[start]]
+            for _ in range(_cluster(rows, sources, order[start:end], iou_thr, clusters[found:], voted, index)):
+                cluster_classes[found] = classes[order[start]]
+                found += 1
             start = end
 
-    order = _falling_order(clusters, found, _VOTES)
+    order = falling_order(clusters, found, _VOTES)
     fused_boxes, fused_scores, fused_labels = np.empty((found, 4)), np.empty(found), np.empty(found, np.int64)
     for i in range(found):
         for side in range(4):
@@ -66,151 +71,144 @@ def fuse(
     return fused_boxes, fused_scores, fused_labels
 
 
-@_compiled
+@compiled
 def _cluster(
     rows: np.ndarray,
     sources: np.ndarray,
     members: np.ndarray,
     iou_thr: float,
     clusters: np.ndarray,
-    found: int,
     voted: np.ndarray,
-    links: np.ndarray,
+    index: np.ndarray,
 ) -> int:
-    """Append the clusters of one class's `members`, best first, to the `found` ones, and return the new count.
+    """Fill `clusters` from one class's `members`, best first, and return how many there are.
 
-    Each box joins the cluster that it overlaps most, above `iou_thr`. Clusters are chained in the cells of a grid by
-    their centres. An IoU above t keeps two centres within (1 - t) / 2t of either box's size, so few cells are read.
+    Each box joins the cluster that it overlaps most, above `iou_thr`. Where there are many, `index` finds those of
+    a similar place and size, 64 at a time: bit i of `index[_slot(word, axis, bin)]` says that cluster 64 × word + i
+    lies below that bin in centre x, centre y, width or height.
     """
-    left = top = np.inf
-    right = bottom = -np.inf
+    indexed = len(members) > _FEW
+    frame = _frame(rows, members)
+    found = 0
     for i in members:
-        left, right = min(left, rows[i, _X1]), max(right, rows[i, _X2])
-        top, bottom = min(top, rows[i, _Y1]), max(bottom, rows[i, _Y2])
-    side = max(int(np.sqrt(len(members) / _BOXES_PER_CELL)), 1)
-    x_scale, y_scale = side / (right - left), side / (bottom - top)
-    reach = (1 - iou_thr) / (2 * iou_thr) + 1e-9
-    first_in_cell, following, cell_of = links[0], links[1], links[2]
-    for cell in range(side * side):
-        first_in_cell[cell] = -1
-
-    for i in members:
-        x1, y1, x2, y2, mass = rows[i, _X1], rows[i, _Y1], rows[i, _X2], rows[i, _Y2], rows[i, _MASS]
-        x, y = ((x1 + x2) / 2 - left) * x_scale, ((y1 + y2) / 2 - top) * y_scale
-        x_reach, y_reach = (x2 - x1) * reach * x_scale, (y2 - y1) * reach * y_scale
+        box, mass = _corners(rows, i), rows[i, _MASS]
         best, best_iou = -1, iou_thr
-        for row in range(_cell(y - y_reach, side), _cell(y + y_reach, side) + 1):
-            for column in range(_cell(x - x_reach, side), _cell(x + x_reach, side) + 1):
-                cluster = first_in_cell[row * side + column]
-                while cluster >= 0:
-                    iou = _iou(clusters, cluster, x1, y1, x2, y2)
-                    if iou > best_iou or (iou == best_iou and cluster < best):
+        if indexed:
+            low, high = _window(_place(box, frame), iou_thr)
+            for word in range((found + 63) >> 6):
+                near = ~np.uint64(0)
+                for axis in range(4):
+                    near &= index[_slot(word, axis, high[axis] + 1)] ^ index[_slot(word, axis, low[axis])]
+                while near:
+                    cluster = 64 * word + trailing_zeros(np.int64(near))
+                    near &= near - np.uint64(1)
+                    iou = _iou(box, _corners(clusters, cluster))
+                    if iou > best_iou:
                         best, best_iou = cluster, iou
-                    cluster = following[cluster]
+        else:
+            for cluster in range(found):
+                iou = _iou(box, _corners(clusters, cluster))
+                if iou > best_iou:
+                    best, best_iou = cluster, iou
 
         if best < 0:
             best, found = found, found + 1
             for column in range(5):
                 clusters[best, column] = rows[i, column]
-            clusters[best, _VOTES], cell_of[best] = 0.0, -1
+            clusters[best, _VOTES] = 0.0
             for source in range(voted.shape[1]):
                 voted[best, source] = False
+            if indexed:
+                if best % 64 == 0:
+                    for step in range(_WORD):
+                        index[_slot(best >> 6, 0, step)] = 0
+                _move(index, best, (_BINS, _BINS, _BINS, _BINS), _bins(_place(box, frame)))
         elif mass > 0:
+            before = _corners(clusters, best)
             clusters[best, _MASS] += mass
-            share = mass / clusters[best, _MASS]
             for column in range(4):
-                clusters[best, column] += share * (rows[i, column] - clusters[best, column])
+                clusters[best, column] += mass / clusters[best, _MASS] * (box[column] - before[column])
+            if indexed:
+                _move(index, best, _bins(_place(before, frame)), _bins(_place(_corners(clusters, best), frame)))
         if not voted[best, sources[i]]:  # a source's first box in a cluster is its best
             voted[best, sources[i]] = True
             clusters[best, _VOTES] += mass
-
-        x = ((clusters[best, _X1] + clusters[best, _X2]) / 2 - left) * x_scale
-        y = ((clusters[best, _Y1] + clusters[best, _Y2]) / 2 - top) * y_scale
-        cell = _cell(y, side) * side + _cell(x, side)
-        if cell != cell_of[best]:
-            if cell_of[best] >= 0:
-                _unchain(first_in_cell, following, cell_of[best], best)
-            following[best], first_in_cell[cell], cell_of[best] = first_in_cell[cell], best, cell
     return found
 
 
-@_inlined
-def _cell(position: float, side: int) -> int:
-    return int(min(position, side - 1.0)) if position > 0 else 0
+@inlined
+def _window(place: Four, iou_thr: float) -> tuple[Bins, Bins]:
+    """The lowest and highest bins of the boxes that can overlap the one at `place` by more than `iou_thr`.
 
-
-@_inlined
-def _iou(clusters: np.ndarray, cluster: int, x1: float, y1: float, x2: float, y2: float) -> float:
-    left, top = clusters[cluster, _X1], clusters[cluster, _Y1]
-    right, bottom = clusters[cluster, _X2], clusters[cluster, _Y2]
-    shared = max(min(x2, right) - max(x1, left), 0.0) * max(min(y2, bottom) - max(y1, top), 0.0)
-    return shared / ((right - left) * (bottom - top) + (x2 - x1) * (y2 - y1) - shared)
-
-
-@_compiled
-def _unchain(first_in_cell: np.ndarray, following: np.ndarray, cell: int, cluster: int) -> None:
-    before = first_in_cell[cell]
-    if before == cluster:
-        first_in_cell[cell] = following[cluster]
-        return
-    while following[before] != cluster:
-        before = following[before]
-    following[before] = following[cluster]
-
-
-@_compiled
-def _falling_order(rows: np.ndarray, size: int, column: int) -> np.ndarray:
-    """The first `size` rows by a falling column that is not negative. Equal rows keep their order."""
-    values, order = np.empty(size), np.empty(size, np.int64)
-    for i in range(size):
-        values[i], order[i] = abs(rows[i, column]), i
-    keys = values.view(np.int64)  # such floats sort as their bits do
-    for i in range(size):
-        keys[i] = -keys[i]
-    return _radix_sort(order, keys)
-
-
-@_compiled
-def _radix_sort(order: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """Reorder `order` stably by rising `keys[order]`, in about linear time where comparison sorts mispredict.
-
-    Each span is dealt into as many buckets as it has items. Full buckets are dealt again, and insertion ends the job.
+    An IoU above t keeps the centres within (1 - t) / 2t of either box's size, and the sizes within a factor of t.
     """
-    size = len(order)
-    dealt, ends = np.empty(size, np.int64), np.empty(2 * size + 2, np.int64)
-    spans = np.empty((size // 16 + 1, 2), np.int64)
-    spans[0, 0], spans[0, 1] = 0, size
-    pending = 1 if size > 16 else 0
-    while pending:
-        pending -= 1
-        start, end = spans[pending, 0], spans[pending, 1]
-        low = high = keys[order[start]]
-        for i in range(start, end):
-            low, high = min(low, keys[order[i]]), max(high, keys[order[i]])
-        shift = 0
-        while not 0 <= (high >> shift) - (low >> shift) < 2 * (end - start):
-            shift += 1
-        low >>= shift
-        buckets = (high >> shift) - low + 1
-        for bucket in range(buckets):
-            ends[bucket] = 0
-        for i in range(start, end):
-            dealt[i] = order[i]
-            ends[(keys[order[i]] >> shift) - low] += 1
-        position = start
-        for bucket in range(buckets):
-            if ends[bucket] > 16 and shift > 0:
-                spans[pending, 0], spans[pending, 1] = position, position + ends[bucket]
-                pending += 1
-            position, ends[bucket] = position + ends[bucket], position
-        for i in range(start, end):
-            bucket = (keys[dealt[i]] >> shift) - low
-            order[ends[bucket]] = dealt[i]
-            ends[bucket] += 1
-    for i in range(1, size):
-        item = order[i]
-        while i > 0 and keys[order[i - 1]] > keys[item]:
-            order[i] = order[i - 1]
-            i -= 1
-        order[i] = item
-    return order
+    x, y, width, height = place
+    least = iou_thr * (1 - 1e-9)
+    most = 1 / least
+    reach = (most - 1) / 2
+    low = (x - width * reach, y - height * reach, width * least, height * least)
+    return _bins(low), _bins((x + width * reach, y + height * reach, width * most, height * most))
+
+
+@inlined
+def _slot(word: int, axis: int, bin_: int) -> np.uint64:
+    return np.uint64(word * _WORD + axis * _AXIS + bin_)
+
+
+@inlined
+def _move(index: np.ndarray, cluster: int, before: Bins, after: Bins) -> None:
+    if before != after:
+        _flip(index, cluster, 0, before[0], after[0])  # spelt out, since a loop over the axes does not vectorise
+        _flip(index, cluster, 1, before[1], after[1])
+        _flip(index, cluster, 2, before[2], after[2])
+        _flip(index, cluster, 3, before[3], after[3])
+
+
+@inlined
+def _flip(index: np.ndarray, cluster: int, axis: int, before: int, after: int) -> None:
+    bit, first, last = np.uint64(1) << np.uint64(cluster & 63), min(before, after), max(before, after)
+    for bin_ in range(_AXIS):  # all of them, since a fixed count becomes a few vector instructions
+        index[_slot(cluster >> 6, axis, bin_)] ^= bit * np.uint64((first < bin_) & (bin_ <= last))
+
+
+@inlined
+def _frame(rows: np.ndarray, members: np.ndarray) -> Four:
+    """The origin and the two scales that spread `members` over the bins."""
+    left = top = np.inf
+    right = bottom = -np.inf
+    for i in members:
+        left, right = min(left, rows[i, _X1]), max(right, rows[i, _X2])
+        top, bottom = min(top, rows[i, _Y1]), max(bottom, rows[i, _Y2])
+    return left, top, _BINS / (right - left), _BINS / (bottom - top)
+
+
+@inlined
+def _corners(rows: np.ndarray, i: int) -> Four:
+    row = np.uint64(i)  # spares the test for a negative index
+    return rows[row, _X1], rows[row, _Y1], rows[row, _X2], rows[row, _Y2]
+
+
+@inlined
+def _place(box: Four, frame: Four) -> Four:
+    """Centre and size, measured in bins."""
+    (x1, y1, x2, y2), (left, top, x_scale, y_scale) = box, frame
+    return ((x1 + x2) / 2 - left) * x_scale, ((y1 + y2) / 2 - top) * y_scale, (x2 - x1) * x_scale, (y2 - y1) * y_scale
+
+
+@inlined
+def _bins(place: Four) -> Bins:
+    return _bin(place[0]), _bin(place[1]), _bin(place[2]), _bin(place[3])
+
+
+@inlined
+def _bin(position: float) -> int:
+    position = position if position > 0 else 0.0
+    return int(position if position < _BINS - 1 else _BINS - 1.0)
+
+
+@inlined
+def _iou(one: Four, other: Four) -> float:
+    width = max(min(one[2], other[2]) - max(one[0], other[0]), 0.0)
+    height = max(min(one[3], other[3]) - max(one[1], other[1]), 0.0)
+    areas = (one[2] - one[0]) * (one[3] - one[1]) + (other[2] - other[0]) * (other[3] - other[1])
+    return width * height / (areas - width * height)

@@ -2,7 +2,9 @@
 
 import inspect
 import math
+import struct
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -147,12 +149,24 @@ def _fuse(
 def _join(parts: Sequence[Any], shape: tuple[int, ...], dtype: type, rule: str) -> np.ndarray:
     """All sources' values in one array of the only layout that the core is compiled for."""
     joined: np.ndarray = np.empty(shape, dtype)
-    if shape[0]:
-        try:
+    try:
+        if set(map(type, parts)) == {list}:
+            _pack(parts, joined)
+        elif shape[0]:
             np.concatenate([part for part in parts if len(part)], out=joined, casting="unsafe")
-        except (TypeError, ValueError) as error:
-            raise MmsslError(f"To be fused, {rule}: {error}.") from error
+    except (TypeError, ValueError, struct.error) as error:
+        raise MmsslError(f"To be fused, {rule}: {error}.") from error
     return joined
+
+
+def _pack(parts: Sequence[list[Any]], out: np.ndarray) -> None:
+    """Fill `out` from plain lists, several times faster than NumPy reads them."""
+    values: list[Any] = reduce(list.__iadd__, parts, [])
+    if out.ndim == 2:
+        if set(map(len, values)) - {out.shape[1]}:
+            raise ValueError("one has another length")
+        values = reduce(list.__iadd__, values, [])
+    out.ravel()[:] = np.frombuffer(struct.Struct(f"{len(values)}d").pack(*values))
 
 
 def _like(sources: Sequence[Detections], boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray) -> Detections:
