@@ -62,10 +62,11 @@ def read_coco(path: Path, image_dir: str | Path | None) -> Draft:
         else:
             draft.boxes.append(DraftBox(images[image], category, box.bbox, bool(box.iscrowd or box.ignore), box.score))
     for key, section, unknown in (("image_id", "images", strays), ("category_id", "categories", undeclared)):
-        draft.faults += [
-            f"annotations[{listing(rows, 3)}]: {key} {value!r} is not among the {section}. Add it, or remove its boxes."
-            for value, rows in unknown.items()
-        ]
+        if not any(fault.startswith(section) for fault in draft.faults):  # or they may just follow from that
+            draft.faults += [
+                f"annotations[{listing(rows, 3)}]: {key} {id_!r} is not among the {section}. Add it, or correct the id."
+                for id_, rows in unknown.items()
+            ]
     return draft
 
 

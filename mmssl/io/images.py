@@ -54,14 +54,20 @@ def read_image(path: str | Path, reduce: int = 1) -> np.ndarray:
 
 
 def image_size(path: str | Path) -> tuple[int, int]:
-    """The upright image's (width, height), from its header alone."""
+    """The upright image's (width, height), from the header unless it is a turned image other than a JPEG."""
     with _decoding(path), _open(path) as header:
-        width, height = header.size
-        return (height, width) if _orientation(header) in _QUARTER_TURNS else (width, height)
+        if _orientation(header) not in _QUARTER_TURNS:
+            return header.size
+        if header.format in ("JPEG", "MPO"):
+            return header.height, header.width
+    height, width, _ = read_image(path).shape  # whether these are turned depends on the libraries' versions
+    return width, height
 
 
 def _orientation(header: Image.Image) -> int | None:
     """Not `getexif`, which decodes a whole PNG, and heeds XMP although OpenCV does not."""
+    if header.format == "TIFF":
+        return header.getexif().get(_ORIENTATION_TAG)
     exif = Image.Exif()
     try:
         exif.load(header.info.get("exif", b""))

@@ -144,6 +144,12 @@ def test_faults_name_their_record(coco, save_json, section, change, message):
         read_annotations(save_json(coco))
 
 
+def test_a_malformed_category_is_one_fault(coco, save_json):
+    del coco["categories"][0]["name"]
+    with pytest.raises(MmsslError, match=r"file\.json: categories\[0\].*missing required field `name`"):
+        read_annotations(save_json(coco))
+
+
 def test_normalised_boxes_are_refused(coco, save_json):
     for record in coco["annotations"]:
         record["bbox"] = [0.7, 0.5, 0.4, 0.2]

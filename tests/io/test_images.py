@@ -12,7 +12,9 @@ from mmssl.io.images import UnreadableImage, image_size, read_image
 def test_header_pixels_and_mmcv_agree_on_orientation(save_image, suffix, orientation):
     path = save_image(f"a.{suffix}", orientation=orientation)
     image = read_image(path)
-    assert image_size(path) == image.shape[1::-1] == ((40, 100) if orientation in (6, 8) else (100, 40))
+    assert image_size(path) == image.shape[1::-1]
+    if suffix != "webp":  # which only newer versions of OpenCV turn
+        assert image_size(path) == ((40, 100) if orientation in (6, 8) else (100, 40))
     assert np.array_equal(image, mmcv.imfrombytes(path.read_bytes()))
 
 
