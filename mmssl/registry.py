@@ -9,7 +9,7 @@ def _child(parent: Registry, *locations: str) -> Registry:
 
 
 LOOPS = _child(root.LOOPS, "mmssl.engine.loop")
-HOOKS = _child(root.HOOKS, "mmssl.engine.hooks")
+HOOKS = _child(root.HOOKS, "mmssl.engine.rpg", "mmssl.engine.training_hooks")
 OPTIM_WRAPPERS = _child(root.OPTIM_WRAPPERS, "mmssl.engine.optim")
 DATASETS = _child(root.DATASETS, "mmssl.datasets.pseudo")
 DATA_SAMPLERS = _child(root.DATA_SAMPLERS, "mmssl.datasets.sampler")

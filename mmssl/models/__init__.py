@@ -1,1 +1,1 @@
-"""Model parts. Only `mmssl.models.yolo` imports MMYOLO, so nothing is imported here."""
+"""Our detectors, the tuned path, and the masking of uncertain boxes."""

@@ -1,0 +1,51 @@
+PYTHON ?= python3
+VENV ?= .venv
+CLASSIC ?= .venv-classic
+BIN = $(VENV)/bin
+# Two workers with a thread each finish sooner than one with two.
+PYTEST = OMP_NUM_THREADS=1 $(1)/bin/python -m pytest -q -n 2 --dist worksteal
+# Stock MMYOLO configs need this albumentations, whose own requirements would bring a second OpenCV.
+ALBUMENTATIONS = $(1)/bin/python -m pip install -q scikit-image scikit-learn \
+	&& $(1)/bin/python -m pip install -q --no-deps albumentations==1.3.1 qudida
+
+.PHONY: install demo test lint test-classic bench
+
+install: $(VENV)/.installed
+
+$(VENV)/.installed: setup.py
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install -q -e ".[lite]"
+	@# mmcv and mmengine ask for opencv-python, which needs a libGL that servers lack.
+	$(BIN)/python -m pip uninstall -q -y opencv-python opencv-python-headless
+	$(BIN)/python -m pip install -q --no-deps opencv-python-headless
+	touch $@
+
+$(VENV)/.developing: $(VENV)/.installed
+	$(BIN)/python -m pip install -q -e ".[dev]"
+	$(call ALBUMENTATIONS,$(VENV))
+	touch $@
+
+demo: install
+	$(BIN)/mmssl demo
+
+lint: $(VENV)/.developing
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+test: lint
+	$(call PYTEST,$(VENV))
+
+# torch 2.0, NumPy 1.26 and a compiled mmcv. Needs micromamba.
+$(CLASSIC)/.developing: setup.py
+	test -d $(CLASSIC) || micromamba create -q -y -p $(abspath $(CLASSIC)) -c conda-forge \
+		python=3.11 mmcv=2.0.1 torchvision pip "numpy<2"
+	$(CLASSIC)/bin/python -m pip install -q -e ".[dev]" "numpy<2" "opencv-python-headless<4.12" scikit-image scikit-learn
+	$(call ALBUMENTATIONS,$(CLASSIC))
+	touch $@
+
+test-classic: $(CLASSIC)/.developing
+	$(call PYTEST,$(CLASSIC))
+
+bench: $(VENV)/.developing
+	$(BIN)/python -m benchmarks $(ARGS)

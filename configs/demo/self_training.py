@@ -1,0 +1,11 @@
+_base_ = "detector.py"
+
+work_dir = "work_dirs/demo"
+train_cfg = dict(
+    type="mmssl.SelfTrainingLoop",
+    unlabeled=_base_.data_root + "pool/",
+    pool_truth=_base_.data_root + "pool.json",
+    num_folds=3,
+    num_rounds=2,
+    baseline=True,
+)

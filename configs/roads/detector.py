@@ -1,0 +1,104 @@
+# A detector that two CPU cores can train: an ImageNet ResNet-18 under a small YOLOv5 neck and head.
+_base_ = "../_base_/short_schedule.py"
+
+data_root = "data/roads/"
+classes = ("bicycle", "motorbike", "car", "truck", "bus", "tricycle")
+input_size = 512
+batch_size = 16
+written_for = dict(data_root=data_root, classes=classes, input_size=input_size, batch_size=batch_size)
+
+norm_cfg = dict(type="BN", momentum=0.03, eps=0.001)
+model = dict(
+    type="YOLODetector",
+    data_preprocessor=dict(
+        type="YOLOv5DetDataPreprocessor", mean=[123.675, 116.28, 103.53], std=[58.395, 57.12, 57.375], bgr_to_rgb=True
+    ),
+    backbone=dict(
+        type="mmdet.ResNet",
+        depth=18,
+        num_stages=3,  # the fourth would take a third of the time and, on these small objects, gain nothing
+        strides=(1, 2, 2),
+        dilations=(1, 1, 1),
+        out_indices=(1, 2),
+        frozen_stages=2,
+        norm_eval=False,
+        init_cfg=dict(type="Pretrained", checkpoint="hf://timm/resnet18.a1_in1k"),
+    ),
+    neck=[
+        dict(
+            type="mmdet.ChannelMapper",
+            in_channels=[128, 256],
+            out_channels=96,
+            num_outs=3,
+            kernel_size=1,
+            norm_cfg=norm_cfg,
+        ),
+        dict(type="YOLOv5PAFPN", in_channels=[96] * 3, out_channels=[96] * 3, num_csp_blocks=1, norm_cfg=norm_cfg),
+    ],
+    bbox_head=dict(
+        type="YOLOv5Head",
+        head_module=dict(type="YOLOv5HeadModule", num_classes=len(classes), in_channels=[96] * 3),
+        prior_generator=dict(
+            type="mmdet.YOLOAnchorGenerator",
+            base_sizes=[
+                [(8, 10), (12, 22), (25, 17)],
+                [(22, 46), (46, 34), (44, 89)],
+                [(87, 68), (117, 148), (280, 245)],
+            ],
+            strides=[8, 16, 32],
+        ),
+        loss_cls=dict(type="mmdet.CrossEntropyLoss", use_sigmoid=True, loss_weight=0.15),
+        loss_obj=dict(type="mmdet.CrossEntropyLoss", use_sigmoid=True, loss_weight=0.4),
+    ),
+    test_cfg=dict(
+        multi_label=True, nms_pre=3000, score_thr=0.001, nms=dict(type="nms", iou_threshold=0.6), max_per_img=300
+    ),
+)
+
+train_pipeline = [
+    dict(
+        type="mmssl.CropMosaic",
+        img_scale=(input_size // 2, input_size // 2),
+        long_side=input_size,
+        scaling_ratio_range=(0.55, 1.4),
+        min_area_ratio=0.25,
+    ),
+    dict(type="mmdet.PackDetInputs", meta_keys=()),
+]
+test_pipeline = [
+    dict(type="LoadImageFromFile"),
+    dict(type="mmdet.Resize", scale=(input_size, input_size), keep_ratio=True),
+    dict(type="mmdet.Pad", size_divisor=32, pad_val=dict(img=114)),
+    dict(
+        type="mmdet.PackDetInputs",
+        meta_keys=("img_id", "img_path", "ori_shape", "img_shape", "scale_factor", "instances"),
+    ),
+]
+
+images = dict(
+    type="mmssl.PseudoLabelDataset",
+    data_root=data_root,
+    data_prefix=dict(img="images/"),
+    metainfo=dict(classes=classes),
+)
+train_dataloader = dict(
+    batch_size=batch_size,
+    num_workers=0,
+    sampler=dict(type="InfiniteSampler"),
+    collate_fn=dict(type="yolov5_collate"),
+    dataset=dict(**images, ann_file="annotations/labeled.json", pipeline=train_pipeline),
+)
+val_dataloader = dict(
+    batch_size=1,
+    sampler=dict(type="DefaultSampler", shuffle=False),
+    dataset=dict(**images, ann_file="annotations/val.json", split="val", test_mode=True, pipeline=test_pipeline),
+)
+test_dataloader = dict(
+    batch_size=1,
+    sampler=dict(type="DefaultSampler", shuffle=False),
+    dataset=dict(**images, ann_file="annotations/test.json", split="test", test_mode=True, pipeline=test_pipeline),
+)
+val_evaluator = dict(type="mmssl.PerClassIoUMetric", ious=dict(car=0.7, truck=0.7, bus=0.7))
+test_evaluator = val_evaluator
+
+optim_wrapper = dict(paramwise_cfg=dict(custom_keys=dict(backbone=dict(lr_mult=0.5))))

@@ -1,0 +1,5 @@
+_base_ = ["../_base_/models/yolov4_p5.py", "../_base_/sslad.py"]
+
+work_dir = "work_dirs/sslad_p5"
+default_hooks = dict(param_scheduler=dict(warmup_momentum=0.9))
+train_cfg = dict(stages=["teacher_1"])

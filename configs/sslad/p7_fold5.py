@@ -1,0 +1,3 @@
+_base_ = "p7_self_training.py"
+
+train_cfg = dict(stages=["teacher_5"])

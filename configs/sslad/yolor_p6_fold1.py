@@ -1,0 +1,3 @@
+_base_ = "yolor_p6_self_training.py"
+
+train_cfg = dict(stages=["teacher_1"])

@@ -1,0 +1,3 @@
+from mmssl.cli.main import main
+
+main()

@@ -1,0 +1,56 @@
+"""Dispatch to a subcommand, and turn a user's mistake into one message."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import io
+import sys
+import warnings
+from collections.abc import Sequence
+
+from mmssl import __version__
+from mmssl.errors import MmsslError
+
+COMMANDS = ("train", "test", "demo", "check", "label", "predict", "fuse", "eval", "report", "convert")
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(
+        "mmssl", description="Semi-supervised object detection for MMDetection and MMYOLO."
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name in COMMANDS:
+        module = importlib.import_module(f"mmssl.cli.{name}")
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    args = parser.parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    for category in (DeprecationWarning, FutureWarning):  # the stack's own, which users can do nothing about
+        warnings.filterwarnings("ignore", category=category)
+    try:
+        args.run(args)
+    except KeyboardInterrupt:
+        print("mmssl: interrupted. The same command continues from here.", file=sys.stderr)
+        sys.exit(130)
+    except Exception as error:
+        if (message := _message(error)) is None:
+            raise
+        sys.exit(f"mmssl: error: {message}")
+
+
+def _message(error: BaseException | None) -> str | None:
+    """What to tell the user, unless this is a fault of the program. MMEngine wraps errors in others."""
+    while error is not None:
+        text = str(error)
+        if isinstance(error, MmsslError):
+            return text.rpartition("Error: ")[2] if "DataLoader worker" in text else text
+        if isinstance(error, OSError) and error.strerror:
+            return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
+        if isinstance(error, KeyError) and " registry. " in text:
+            return f"The config names an unknown type: {text.strip(chr(34) + chr(39)).partition(' registry. ')[0]} registry."
+        error = error.__cause__
+    return None

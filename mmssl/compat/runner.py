@@ -1,0 +1,121 @@
+"""Making MMEngine's Runner work inside another one, and with several processes on CPUs."""
+
+from __future__ import annotations
+
+import gc
+import io
+import os
+import subprocess
+import sys
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import Any
+
+import torch
+from mmengine.config import Config
+from mmengine.device import get_device
+from mmengine.logging import MessageHub, MMLogger
+from mmengine.model import is_model_wrapper
+from mmengine.optim import OptimWrapper
+from mmengine.registry import DefaultScope
+from mmengine.runner import Runner
+from mmengine.visualization import Visualizer
+from torch import nn
+
+from mmssl.compat.config_tree import dicts_in
+
+
+def unwrap(model: nn.Module) -> nn.Module:
+    return model.module if is_model_wrapper(model) else model
+
+
+def allow_cpu_ranks(cfg: Config) -> None:
+    """MMEngine's launchers select a GPU, its DDP names one, and SyncBN needs one. Without GPUs, use gloo."""
+    if cfg.get("launcher", "none") == "none" or get_device() != "cpu":
+        return
+    if not torch.distributed.is_initialized():
+        if cfg.launcher == "slurm":
+            _export_slurm_variables()
+        torch.distributed.init_process_group("gloo")
+    cfg.model_wrapper_cfg = dict(
+        type="MMDistributedDataParallel",
+        device_ids=None,
+        broadcast_buffers=False,
+        find_unused_parameters=cfg.get("find_unused_parameters", False),
+    )
+    cfg.pop("sync_bn", None)
+    if cfg.model.type.endswith("YOLODetector"):
+        cfg.model.use_syncbn = False
+    for part in dicts_in(cfg.model):
+        if part.get("type") == "SyncBN":
+            part["type"] = "BN"
+
+
+def _export_slurm_variables() -> None:
+    for ours, theirs in (("RANK", "SLURM_PROCID"), ("WORLD_SIZE", "SLURM_NTASKS"), ("LOCAL_RANK", "SLURM_LOCALID")):
+        os.environ[ours] = os.environ[theirs]
+    os.environ.setdefault("MASTER_PORT", "29500")
+    if "MASTER_ADDR" not in os.environ:
+        hosts = subprocess.check_output(["scontrol", "show", "hostname", os.environ["SLURM_NODELIST"]], text=True)
+        os.environ["MASTER_ADDR"] = hosts.split()[0]
+
+
+def disarm(runner: Runner) -> Callable[[], None]:
+    """Keep the outer Runner from training, loading or holding a device while the stages run.
+
+    `Runner.train` goes on to build schedulers and a validation loop, initialise weights, resume, and copy
+    the model for its EMA, none of which the outer model needs. The result restores hooks and validation.
+    """
+    hooks, val_loop = runner._hooks, runner._val_loop
+    runner.model = unwrap(runner.model).cpu()
+    runner.optim_wrapper = OptimWrapper(torch.optim.SGD([nn.Parameter(torch.zeros(1))], lr=0))
+    runner.param_schedulers = runner.auto_scale_lr = runner._val_loop = None
+    runner._has_loaded = True
+    runner._init_model_weights = lambda: None
+    runner._maybe_compile = lambda target: None
+    runner._hooks = []
+
+    def rearm() -> None:
+        runner._hooks, runner._val_loop = hooks, val_loop
+
+    return rearm
+
+
+@contextmanager
+def fresh_runner(cfg: Config) -> Iterator[Runner]:
+    """A stock Runner that shares nothing with the others in this process, and leaves nothing behind.
+
+    Runners find their logger, message hub and visualizer by name in global tables. While it is built, its
+    long report of environment and config goes to the log file alone.
+    """
+    tables = [kind._instance_dict for kind in (MMLogger, MessageHub, DefaultScope, Visualizer)]
+    tables += [kind._instance_dict for kind in _subclasses(Visualizer)]
+    saved = [dict(table) for table in tables]
+    if cfg.get("visualizer"):
+        cfg.visualizer["name"] = f"{cfg.get('experiment_name')}_{uuid.uuid4().hex[:8]}"
+    runner = None
+    try:
+        with redirect_stdout(io.StringIO()) as silenced:
+            runner = Runner.from_cfg(cfg)
+        for handler in runner.logger.handlers:
+            if getattr(handler, "stream", None) is silenced:
+                handler.setStream(sys.stdout)
+                # Optimiser constructors list every parameter, which belongs in the file alone.
+                handler.addFilter(lambda record: not record.getMessage().startswith("paramwise_options"))
+        yield runner
+    finally:
+        if runner is not None and saved[0]:
+            for handler in runner.logger.handlers:
+                handler.close()
+            vars(runner).clear()  # models and loader workers outlive their Runner's last reference
+        for table, entries in zip(tables, saved):
+            if entries:
+                table.clear()
+                table.update(entries)
+        gc.collect()
+        torch.cuda.empty_cache()
+
+
+def _subclasses(kind: type) -> list[Any]:
+    return [found for child in kind.__subclasses__() for found in (child, *_subclasses(child))]

@@ -1,0 +1,1 @@
+"""Data sets, the stage sampler and fast augmentation."""

@@ -1,0 +1,1 @@
+"""Generated road scenes, for the demo and the tests."""

@@ -1,0 +1,1 @@
+"""The plan of stages, their configs, labelling and the run folder."""
