@@ -27,7 +27,7 @@ _STYLE = {
     "grid.color": RULE,
     "ytick.left": False,
 }
-_MOST_ROUND_TICKS = 5
+_MOST_ROUND_TICKS = 4
 
 
 def stage_chart(summary: dict[str, Any]) -> bytes:

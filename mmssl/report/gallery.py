@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -27,6 +28,7 @@ from mmssl.report.pictures import Picture, close_up, whole
 LATEST_ROUND_BYTES, EARLIER_ROUNDS_BYTES = 1_600_000, 800_000
 LEAST_TILE_BYTES, MOST_TILE_BYTES, TILE_SIDE = 10_000, 20_000, 320
 REVIEW_PICTURES, REVIEW_BYTES, REVIEW_SIDE = 12, 28_000, 512
+THREADS = 4
 
 
 class Examples(msgspec.Struct):
@@ -101,17 +103,16 @@ def _examples(source: Path, layout: Layout) -> Gallery:
         return gallery
     file = LabelFile(source)
 
-    def pictures(rows: list[int]) -> list[Picture]:
-        shown = []
-        for row, box in zip(rows, file.boxes(rows)):
-            subject = (file.image(file.owners[row]), box, int(file.labels[row]), float(file.scores[row]))
-            shown.append(gallery.attempt(partial(close_up, *subject, TILE_SIDE, layout.tile_bytes)))
-        return [picture for picture in shown if picture]
+    def picture(row: int) -> Picture | None:
+        subject = (file.image(file.owners[row]), file.boxes([row])[0], int(file.labels[row]), float(file.scores[row]))
+        return gallery.attempt(partial(close_up, *subject, TILE_SIDE, layout.tile_bytes))
 
-    for label in layout.labels:
-        typical, borderline = map(pictures, _choose(file, label, layout.per_kind))
-        if typical or borderline:
-            gallery.examples.append(Examples(label, typical, borderline))
+    def examples(label: int) -> Examples:
+        typical, borderline = (list(filter(None, map(picture, rows))) for rows in _choose(file, label, layout.per_kind))
+        return Examples(label, typical, borderline)
+
+    with ThreadPoolExecutor(THREADS) as threads:
+        gallery.examples = [own for own in threads.map(examples, layout.labels) if own.typical or own.borderline]
     return gallery
 
 

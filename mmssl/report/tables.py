@@ -59,9 +59,9 @@ def comparison(summary: dict[str, Any]) -> Comparison | None:
         Row(name, own["iou"], own["mAP"], rival_scores["classes"][name]["mAP"] if paired else None)
         for name, own in scores["classes"].items()
     ]
-    rows.sort(key=lambda row: (-row.change, -row.score))
+    rows.sort(key=lambda row: (-abs(row.change), -row.score))
     left_out = max(0, len(rows) - MOST_SCORE_ROWS)
-    del rows[MOST_SCORE_ROWS // 2 : MOST_SCORE_ROWS // 2 + left_out]
+    del rows[MOST_SCORE_ROWS:]
     tags = {
         field: [
             Row(tag, own["images"], own["mAP"], own["reference_mAP"] if paired else None) for tag, own in parts.items()

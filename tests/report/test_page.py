@@ -202,7 +202,8 @@ def test_the_size_is_bounded(tmp_path):
     assert len(page.encode()) < 6_000_000
     assert "Round 19 2 of 200 classes" in text(page, "gallery")
     assert "Round 20 80 of 200 classes" in text(page, "gallery")
-    assert "The 50 classes in the middle" in text(page, "where")
+    assert "68 more classes" in text(page, "gallery")
+    assert "The last 50 classes" in text(page, "where")
     assert "90,000 unreadable files" in text(page, "cost")
 
 
