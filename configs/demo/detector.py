@@ -5,30 +5,29 @@ data_root = "work_dirs/demo/scenes/"
 classes = ("Pedestrian", "Cyclist", "Car", "Truck", "Tram", "Tricycle")
 input_size = 192
 batch_size = 16
-steps = 400
+steps = 800
 written_for = dict(data_root=data_root, classes=classes, input_size=input_size, batch_size=batch_size)
 
-widths = dict(widen_factor=0.25, deepen_factor=0.1, act_cfg=dict(type="ReLU"))
+widths = dict(widen_factor=0.1875, deepen_factor=0.1, act_cfg=dict(type="ReLU"))
 model = dict(
     type="YOLODetector",
     data_preprocessor=dict(type="YOLOv5DetDataPreprocessor", mean=[114.0] * 3, std=[64.0] * 3, bgr_to_rgb=True),
-    backbone=dict(type="YOLOv5CSPDarknet", out_indices=(2, 3), **widths),
-    neck=dict(type="YOLOv5PAFPN", in_channels=[256, 512], out_channels=[256, 512], **widths),
+    backbone=dict(type="YOLOv5CSPDarknet", **widths),
+    neck=dict(type="YOLOv5PAFPN", in_channels=[256, 512, 1024], out_channels=[256, 512, 1024], **widths),
     bbox_head=dict(
         type="YOLOv5Head",
         head_module=dict(
             type="YOLOv5HeadModule",
             num_classes=len(classes),
-            in_channels=[256, 512],
-            widen_factor=0.25,
-            featmap_strides=[8, 16],
+            in_channels=[256, 512, 1024],
+            widen_factor=0.1875,
         ),
         prior_generator=dict(
             type="mmdet.YOLOAnchorGenerator",
-            base_sizes=[[(10, 24), (22, 24), (34, 18)], [(22, 44), (52, 30), (76, 44)]],
-            strides=[8, 16],
+            base_sizes=[[(10, 24), (22, 24), (34, 18)], [(20, 44), (40, 36), (52, 28)], [(60, 44), (80, 40), (96, 54)]],
+            strides=[8, 16, 32],
         ),
-        obj_level_weights=[2.0, 1.0],
+        obj_level_weights=[2.0, 1.0, 0.4],
         loss_cls=dict(type="mmdet.CrossEntropyLoss", use_sigmoid=True, loss_weight=0.2),
         loss_obj=dict(type="mmdet.CrossEntropyLoss", use_sigmoid=True, loss_weight=0.3),
     ),

@@ -5,6 +5,7 @@ data_root = "data/roads/"
 classes = ("bicycle", "motorbike", "car", "truck", "bus", "tricycle")
 input_size = 512
 batch_size = 16
+steps = 1000
 written_for = dict(data_root=data_root, classes=classes, input_size=input_size, batch_size=batch_size)
 
 norm_cfg = dict(type="BN", momentum=0.03, eps=0.001)
@@ -48,7 +49,8 @@ model = dict(
             strides=[8, 16, 32],
         ),
         loss_cls=dict(type="mmdet.CrossEntropyLoss", use_sigmoid=True, loss_weight=0.15),
-        loss_obj=dict(type="mmdet.CrossEntropyLoss", use_sigmoid=True, loss_weight=0.4),
+        loss_obj=dict(type="mmdet.CrossEntropyLoss", use_sigmoid=True, loss_weight=0.7),
+        loss_bbox=dict(type="IoULoss", iou_mode="ciou", bbox_format="xywh", return_iou=True, loss_weight=0.12),
     ),
     test_cfg=dict(
         multi_label=True, nms_pre=3000, score_thr=0.001, nms=dict(type="nms", iou_threshold=0.6), max_per_img=300
@@ -101,4 +103,4 @@ test_dataloader = dict(
 val_evaluator = dict(type="mmssl.PerClassIoUMetric", ious=dict(car=0.7, truck=0.7, bus=0.7))
 test_evaluator = val_evaluator
 
-optim_wrapper = dict(paramwise_cfg=dict(custom_keys=dict(backbone=dict(lr_mult=0.5))))
+optim_wrapper = dict(optimizer=dict(lr=7e-3), paramwise_cfg=dict(custom_keys=dict(backbone=dict(lr_mult=0.1))))

@@ -31,6 +31,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     for category in (DeprecationWarning, FutureWarning):  # the stack's own, which users can do nothing about
         warnings.filterwarnings("ignore", category=category)
+    warnings.filterwarnings("ignore", "Grad strides do not match")  # until DDP's first step has rebuilt its buckets
     try:
         args.run(args)
     except KeyboardInterrupt:

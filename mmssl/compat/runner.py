@@ -9,8 +9,9 @@ import subprocess
 import sys
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import AbstractContextManager, contextmanager, redirect_stdout
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from mmengine.config import Config
@@ -82,6 +83,11 @@ def disarm(runner: Runner) -> Callable[[], None]:
     return rearm
 
 
+def quick_config_text() -> AbstractContextManager:
+    """MMEngine runs yapf over the config at every log, dump and checkpoint, which takes seconds each time."""
+    return patch("mmengine.config.config.FormatCode", lambda text, **style: (text, False))
+
+
 @contextmanager
 def fresh_runner(cfg: Config) -> Iterator[Runner]:
     """A stock Runner that shares nothing with the others in this process, and leaves nothing behind.
@@ -96,14 +102,15 @@ def fresh_runner(cfg: Config) -> Iterator[Runner]:
         cfg.visualizer["name"] = f"{cfg.get('experiment_name')}_{uuid.uuid4().hex[:8]}"
     runner = None
     try:
-        with redirect_stdout(io.StringIO()) as silenced:
+        with quick_config_text(), redirect_stdout(io.StringIO()) as silenced:
             runner = Runner.from_cfg(cfg)
         for handler in runner.logger.handlers:
             if getattr(handler, "stream", None) is silenced:
                 handler.setStream(sys.stdout)
                 # Optimiser constructors list every parameter, which belongs in the file alone.
                 handler.addFilter(lambda record: not record.getMessage().startswith("paramwise_options"))
-        yield runner
+        with quick_config_text():
+            yield runner
     finally:
         if runner is not None and saved[0]:
             for handler in runner.logger.handlers:

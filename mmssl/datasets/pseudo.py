@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from mmengine.dataset import BaseDataset
 from mmengine.registry import TASK_UTILS
 
@@ -50,7 +51,8 @@ class PseudoLabelDataset(BaseDataset):
         self.labeled_share, self.split = labeled_share, split
         self.mark_uncertain, self.inject_dataset = mark_uncertain, inject_dataset
         self.batch_shapes_cfg = batch_shapes_cfg
-        self._slots = np.zeros(0, np.int64)
+        self._slots = self._labeled = np.zeros(0, np.int64)
+        self._labeled_only = torch.zeros((), dtype=torch.bool).share_memory_()  # so that running workers see it
         super().__init__(ann_file=os.fspath(ann_file), data_prefix=data_prefix or {}, **kwargs)
 
     def load_data_list(self) -> list[dict]:
@@ -71,9 +73,6 @@ class PseudoLabelDataset(BaseDataset):
             dict(bbox=box, bbox_label=label, ignore_flag=int(flag))
             for box, label, flag in zip(image.boxes.tolist(), labels.tolist(), flags.tolist())
         ]
-        if pseudo and image.scores is not None:  # EXPERIMENT
-            for instance, score in zip(instances, image.scores.tolist()):
-                instance["p"] = score
         return dict(
             img_id=image.id,
             img_path=image.path,
@@ -82,6 +81,7 @@ class PseudoLabelDataset(BaseDataset):
             instances=instances,
             categories=image.labels[~image.ignore].tolist(),
             pseudo=pseudo,
+            probs=image.fields.get("probs"),  # EXPERIMENT
         )
 
     def filter_data(self) -> list[dict]:
@@ -99,7 +99,11 @@ class PseudoLabelDataset(BaseDataset):
             return
         super().full_init()
         pseudo = [BaseDataset.get_data_info(self, i)["pseudo"] for i in range(super().__len__())]
-        self._slots = share_slots(pseudo, self.labeled_share)
+        self._slots, self._labeled = share_slots(pseudo, self.labeled_share), np.flatnonzero(np.logical_not(pseudo))
+
+    def use_labeled_only(self) -> None:
+        """From now on every index gives a labelled image, also in mosaics."""
+        self._labeled_only.fill_(True)
 
     def __len__(self) -> int:
         self.full_init()
@@ -107,16 +111,18 @@ class PseudoLabelDataset(BaseDataset):
 
     def get_data_info(self, idx: int) -> dict:
         self.full_init()
-        info = super().get_data_info(int(self._slots[idx]))
+        index = self._labeled[idx % len(self._labeled)] if self._labeled_only else self._slots[idx]
+        info = super().get_data_info(int(index))
         mode = os.environ.get("SOFT")  # EXPERIMENT
         if mode and info["pseudo"]:
             count, kept = len(self._metainfo["classes"]), []
-            for instance in info["instances"]:
-                label = instance["bbox_label"] % count
-                if np.random.rand() < instance["p"]:
+            for instance, p in zip(info["instances"], info["probs"]):
+                p = np.array(p) ** (2 if "sharp" in mode else 1)
+                label = int(np.searchsorted(np.cumsum(p / p.sum()), np.random.rand()))
+                if label < count:
                     kept.append({**instance, "bbox_label": label})
-                elif mode == "ignore":
-                    kept.append({**instance, "bbox_label": label + count})
+                elif "ignore" in mode:
+                    kept.append({**instance, "bbox_label": count})
             info["instances"] = kept
         return info
 

@@ -13,7 +13,7 @@ from mmssl.compat.checkpoints import use_safe_checkpoints
 from mmssl.compat.config_tree import dicts_in, type_name
 from mmssl.compat.runner import allow_cpu_ranks
 from mmssl.compat.stack import check_stack
-from mmssl.engine.settings import apply_settings
+from mmssl.engine.settings import apply_settings, settings_first
 from mmssl.errors import MmsslError
 
 _PACKAGE = Path(__file__).parents[1]
@@ -30,7 +30,7 @@ def read_config(path: str | Path) -> Config:
         return (str(CONFIGS / name.removeprefix("mmssl::")), None) if name.startswith("mmssl::") else stock(name, child)
 
     try:
-        with patch.object(Config, "_get_cfg_path", staticmethod(locate)):
+        with patch.object(Config, "_get_cfg_path", staticmethod(locate)), settings_first():
             return Config.fromfile(locate(os.fspath(path), "")[0])
     except MmsslError:
         raise
@@ -43,7 +43,8 @@ def load_config(
 ) -> Config:
     """Read a config, apply `--cfg-options`, and get the process ready to build from it."""
     cfg = read_config(path)
-    cfg.merge_from_dict(options or {})
+    with settings_first():
+        cfg.merge_from_dict(options or {})
     if "model" not in cfg:
         raise MmsslError(f"{path} defines no model. Does it have a _base_?")
     cfg.launcher = launcher

@@ -23,10 +23,11 @@ class _Tuned(OptimWrapper):
         if nominal_batch is not None:
             kwargs["accumulative_counts"] = max(round(nominal_batch / batch_size_per_gpu / get_world_size()), 1)
         super().__init__(**kwargs)
-
-    def initialize_count_status(self, model: nn.Module, init_counts: int, max_counts: int) -> None:
-        super().initialize_count_status(model, init_counts, max_counts)
-        model.to(memory_format=torch.channels_last)
+        # Now, before MMYOLO's EMA takes hold of the weights' memory.
+        for group in self.optimizer.param_groups:
+            for weight in group["params"]:
+                if weight.dim() == 4:
+                    weight.data = weight.data.to(memory_format=torch.channels_last)
 
     def scale_loss(self, loss: Tensor) -> Tensor:
         return loss if self.sums else super().scale_loss(loss)

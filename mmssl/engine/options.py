@@ -49,6 +49,7 @@ class Options:
     round_overrides: dict = field(default_factory=dict)
     patience: int | None = None
     labeled_share: float | None = 0.35
+    labeled_finish: float = 0
     rpg: dict = field(default_factory=dict)
     first_rpg: dict | None = None
     baseline: bool = False
@@ -67,7 +68,7 @@ class Options:
             value = getattr(self, name)
             if value is not None and (not isinstance(value, int) or value < minimum):
                 raise MmsslError(f"train_cfg.{name} must be a whole number from {minimum} up, not {value!r}.")
-        for name, others in (("holdout", (None, "fold")), ("labeled_share", (None,))):
+        for name, others in (("holdout", (None, "fold")), ("labeled_share", (None,)), ("labeled_finish", (0,))):
             value = getattr(self, name)
             if value not in others and not (isinstance(value, float) and 0 < value < 1):
                 raise MmsslError(f"train_cfg.{name} must be a share between 0 and 1 or one of {others}, not {value!r}.")

@@ -131,6 +131,7 @@ class Predictor:
 
 def detections_of(result: DetDataSample) -> Detections:
     found = result.pred_instances.numpy()
+    found = found[np.isfinite(found.bboxes).all(1)]  # sizes decoded with exp() can overflow
     return Detections(found.bboxes.astype(np.float32), found.scores.astype(np.float32), found.labels.astype(np.int64))
 
 

@@ -57,7 +57,7 @@ def stretch(cfg: Config, epoch_ratio: float, step_ratio: float, steps_per_epoch:
     if loop.get("dynamic_intervals"):
         loop.dynamic_intervals = [tuple(_scaled(n, loop_ratio) for n in pair) for pair in loop.dynamic_intervals]
 
-    for part in dicts_in([loop, cfg.model, cfg.get("default_hooks"), cfg.get("custom_hooks")]):
+    for part in dicts_in([loop, cfg.get("model"), cfg.get("default_hooks"), cfg.get("custom_hooks")]):
         for key, value in part.items():
             if type(value) in (int, float) and value > 0 and (unit := re.search(r"_(epoch|iter|step)s?$", str(key))):
                 ratio = epoch_ratio if unit[1] == "epoch" else step_ratio

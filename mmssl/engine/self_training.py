@@ -136,6 +136,7 @@ class SelfTraining:
             "groups": digest([options.group_field, options.group_pattern]),
             "rpg": digest([rpg, self._rpg(stage).outside_digests()]),
             "labeled_share": digest(options.labeled_share),
+            "labeled_finish": digest(options.labeled_finish),
         }
 
     def _finished(self, needed: Stage, by: Stage) -> dict[str, Any]:

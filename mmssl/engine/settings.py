@@ -7,12 +7,15 @@ differs, its uses are rewritten.
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
+from unittest.mock import patch
 
-from mmengine.config import Config
+from mmengine.config import Config, ConfigDict
 
 from mmssl.compat.config_tree import dicts_in
 from mmssl.engine.schedule import stretch
@@ -25,11 +28,27 @@ _SECTIONS = ("model", "train_cfg", "optim_wrapper", "custom_hooks", "_dataloader
 def apply_settings(cfg: Config) -> None:
     for name, old in cfg.get("written_for", {}).items():
         new = cfg[name]
-        if isinstance(old, int | float) and not (isinstance(new, int | float) and new > 0):
+        if isinstance(old, int | float) and not (isinstance(new, int | float) and (new > 0 or name == "num_workers")):
             raise MmsslError(f"{name} must be a positive number, not {new!r}.")
         if new != old:
             _REWRITERS[name](cfg, old, new)
             cfg.written_for[name] = new
+
+
+def settings_first() -> AbstractContextManager:
+    """While this lasts, a child config or `--cfg-options` changes its base's settings before it merges.
+
+    What it gives explicitly beside them is then taken as it is, and not scaled a second time.
+    """
+    stock = Config._merge_a_into_b
+
+    def merge(child: dict, base: dict, allow_list_keys: bool = False) -> dict:
+        if isinstance(base, dict) and "written_for" in base and (changed := child.keys() & base["written_for"].keys()):
+            base = ConfigDict({**copy.deepcopy(base), **{name: child[name] for name in changed}})
+            apply_settings(base)
+        return stock(child, base, allow_list_keys)
+
+    return patch.object(Config, "_merge_a_into_b", staticmethod(merge))
 
 
 def _parts(cfg: Config) -> list[dict]:

@@ -151,6 +151,8 @@ class StageRecipe:
             dict(type="mmssl.UncertainBoxHook", num_classes=len(self.classes)),
             dict(type="mmssl.DivergenceHook", stage=self.stage.name),
         ]
+        if self.stage.kind == "round" and self.options.labeled_finish:
+            cfg.custom_hooks.append(dict(type="mmssl.LabeledFinishHook", share=self.options.labeled_finish))
 
 
 def skip_pretrained(model: dict) -> None:

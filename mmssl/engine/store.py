@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 from mmengine.dist import get_dist_info
+from numpy.typing import ArrayLike
 
 from mmssl.engine.ensemble import Ensemble, Outcome
 from mmssl.engine.progress import Progress
@@ -19,6 +20,18 @@ from mmssl.io.records import Detections, PoolImage
 # Gives a shard's detections by pool index, with the source's weight. An absent image gets no vote.
 Source = Callable[[range, dict[int, PoolImage]], dict[int, tuple[Detections, float]]]
 FUSED = -1  # in place of a view's index
+_TYPES = {
+    # One row an image.
+    "indices": np.int64,
+    "sizes": np.int32,
+    "passes": np.int32,
+    "dispute": np.float32,
+    # Rows of (the image's row, view, number of boxes), which cut up the arrays below.
+    "spans": np.int32,
+    "boxes": np.float32,
+    "scores": np.float32,
+    "labels": np.int16,
+}
 
 
 class PredictionStore:
@@ -72,30 +85,32 @@ class PredictionStore:
             yield outcome
 
     def _write(self, level: int, shard: range, outcomes: dict[int, Outcome]) -> None:
-        best = np.zeros((len(outcomes), self.num_classes), np.float32)
         spans, parts = [], []
         for row, outcome in enumerate(outcomes.values()):
-            np.maximum.at(best[row], outcome.fused.labels, outcome.fused.scores.astype(np.float32))
             for view, found in {**(outcome.views if level < self.final else {}), FUSED: outcome.fused}.items():
                 spans.append((row, view, len(found)))
                 parts.append(found)
-        joined = Detections.join(parts)
+        self.save(
+            level,
+            shard,
+            skipped=[outcome.skipped for outcome in outcomes.values()],
+            indices=list(outcomes),
+            sizes=[outcome.size_wh for outcome in outcomes.values()],
+            passes=[outcome.passes for outcome in outcomes.values()],
+            dispute=[outcome.dispute for outcome in outcomes.values()],
+            spans=spans,
+            **vars(Detections.join(parts)),
+        )
+
+    def save(self, level: int, shard: range, skipped: list[str], **columns: ArrayLike) -> None:
+        """Write the arrays of `_TYPES`, and beside them each image's `best` fused score per class."""
+        arrays = {name: np.asarray(columns[name], dtype) for name, dtype in _TYPES.items()}
+        rows, views = (np.repeat(arrays["spans"][:, column], arrays["spans"][:, 2]) for column in (0, 1))
+        best, fused = np.zeros((len(skipped), self.num_classes), np.float32), views == FUSED
+        np.maximum.at(best, (rows[fused], arrays["labels"][fused]), arrays["scores"][fused])
+        reasons = np.frombuffer("\0".join(skipped).encode(errors="replace"), np.uint8)
         with atomic_write(self.file(level, shard)) as file:
-            np.savez(
-                file,
-                indices=np.array(list(outcomes), np.int64),
-                best=best,
-                sizes=np.array([outcome.size_wh for outcome in outcomes.values()], np.int32),
-                skipped=np.frombuffer(
-                    "\0".join(o.skipped for o in outcomes.values()).encode(errors="replace"), np.uint8
-                ),
-                passes=np.array([outcome.passes for outcome in outcomes.values()], np.int32),
-                dispute=np.array([outcome.dispute for outcome in outcomes.values()], np.float32),
-                spans=np.array(spans, np.int32).reshape(-1, 3),
-                boxes=joined.boxes.astype(np.float32),
-                scores=joined.scores.astype(np.float32),
-                labels=joined.labels.astype(np.int16),
-            )
+            np.savez(file, best=best, skipped=reasons, **arrays)  # type: ignore[arg-type]
 
     def _indices(self, level: int, shard: range) -> np.ndarray:
         return next(self._arrays(level, shard, "indices"), [np.zeros(0, np.int64)])[0]

@@ -104,6 +104,21 @@ class UncertainBoxHook(Hook):
 
 
 @HOOKS.register_module()
+class LabeledFinishHook(Hook):
+    """Trains on labelled images alone for the last `share` of the steps."""
+
+    def __init__(self, share: float) -> None:
+        self.share = share
+
+    def before_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None) -> None:
+        if runner.iter >= (1 - self.share) * runner.max_iters:
+            dataset = runner.train_dataloader.dataset
+            while hasattr(dataset, "dataset"):
+                dataset = dataset.dataset
+            dataset.use_labeled_only()
+
+
+@HOOKS.register_module()
 class StepEMAHook(EMAHook):
     """An `EMAHook` that averages after optimiser steps only, and not after batches that merely accumulate."""
 

@@ -64,7 +64,8 @@ def _categories(path: Path, settings: dict[str, Any]) -> list[Category]:
 
 def _sources(path: Path, settings: dict[str, Any], root: str | Path | None, split: str) -> list[str]:
     """The split's folders and lists of images."""
-    entries = settings.get("valid" if split == "val" and "val" not in settings else split)
+    keys = {"val": ("val", "valid"), "test": ("test", "val", "valid")}.get(split, (split,))  # a test set is optional
+    entries = next((settings[key] for key in keys if settings.get(key)), None)
     entries = entries if isinstance(entries, list) else [entries]
     if not all(entry and isinstance(entry, str) for entry in entries):
         present = listing(name for name in _SPLITS if settings.get(name))

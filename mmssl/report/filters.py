@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 
 from mmssl.report.pictures import Picture
-from mmssl.report.text import labelling_notes, points
+from mmssl.report.text import labelling_notes, points, signed
 
 ABSENT = "–"
 MOST_BOX_NAMES = 12
@@ -19,11 +19,6 @@ def number(value: int | None) -> str:
 
 def percent(share: float | None) -> str:
     return ABSENT if share is None else f"{share:.0%}"
-
-
-def signed(change: float) -> str:
-    text = points(abs(change))
-    return ("" if float(text) == 0 else "+" if change > 0 else "−") + text
 
 
 def threshold(score: float | None) -> str:

@@ -12,6 +12,11 @@ def points(score: float) -> str:
     return f"{100 * score:.1f}"
 
 
+def signed(change: float) -> str:
+    text = points(abs(change))
+    return ("" if float(text) == 0 else "+" if change > 0 else "-") + text
+
+
 def text_table(header: list[str], rows: list[list[Any]]) -> str:
     table = PrettyTable([str(number) for number in range(len(header))], header=False, border=False, align="r")
     table.add_rows([header, *rows])
@@ -37,8 +42,8 @@ def verdict(summary: dict[str, Any]) -> str:
         )
     rival = "the equal-steps baseline" if reference["is_baseline"] else "the best teacher"
     sentence = (
-        f"{head}: {100 * gain['gain']:+.1f} points against {rival}'s {points(reference['scores']['mAP'])} "
-        f"(95% interval {100 * gain['low']:+.1f} to {100 * gain['high']:+.1f})"
+        f"{head}: {signed(gain['gain'])} points against {rival}'s {points(reference['scores']['mAP'])} "
+        f"(95% interval {signed(gain['low'])} to {signed(gain['high'])})"
     )
     sentence += ", which could be chance." if gain["low"] <= 0 <= gain["high"] else "."
     if not reference["is_baseline"]:

@@ -65,7 +65,7 @@ def test_scores_by_class_and_tag(page):
     where = text(page, "where")
     assert "on the test set" in where
     assert "car 0.5 42.0 48.0 +6.0 bus 0.5 21.0 24.0 +3.0" in where
-    assert "day 400 43.0 50.0 +7.0 night 50 32.0 30.0 −2.0" in where
+    assert "day 400 43.0 50.0 +7.0 night 50 32.0 30.0 -2.0" in where
 
 
 def test_labels_by_round_and_class(page):

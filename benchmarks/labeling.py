@@ -1,0 +1,90 @@
+"""Labelling a pool with five teachers at five sizes: `mmssl label`'s code beside `inference_detector` and WBF."""
+
+from __future__ import annotations
+
+import json
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from ensemble_boxes import weighted_boxes_fusion
+from mmdet.apis import inference_detector, init_detector
+from mmengine.config import Config
+from mmengine.dataset import Compose
+from mmengine.device import get_device
+
+from benchmarks.timing import Row, agree_within, side_by_side
+from benchmarks.workloads import wall_time
+from mmssl.engine.labeling import Labels
+from mmssl.engine.rpg import SCORE_FLOOR, Context, RPGHook
+from mmssl.engine.sources import named_classes
+from mmssl.engine.standalone import member
+from mmssl.evaluation.scoring import score
+from mmssl.io.annotations import write_coco
+from mmssl.io.pool import iter_pool
+from mmssl.io.pool_index import PoolIndex
+from mmssl.io.records import Detections
+
+SIZES, WEIGHTS = (384, 448, 512, 576, 640), (1, 2, 3, 2, 1)
+BOX_THRESHOLD, KEPT_SHARE = 0.2, 0.075
+
+
+def our_labels(cfg: Config, teachers: Sequence[Path], images: list[str], share: float, screen: bool) -> Labels:
+    selection = dict(box_thresholds=BOX_THRESHOLD, uncertain_thresholds=False, image_share=share)
+    rpg = RPGHook(sizes=SIZES, size_weights=WEIGHTS, flip=False, filter=selection, screen=screen)
+    classes = named_classes(cfg)
+    with tempfile.TemporaryDirectory() as scratch:
+        pool = PoolIndex.build(iter_pool(images), Path(scratch, "index"))
+        context = Context(pool, classes, tuple(range(1, len(classes) + 1)))
+        labels = rpg.label([member(cfg, path) for path in teachers], context, Path(scratch))
+        write_coco(Path(scratch, "pseudo_labels.json"), labels.pseudo)
+    return labels
+
+
+def stock_labels(cfg: Config, teachers: Sequence[Path], images: list[str]) -> dict[str, Detections]:
+    """The script that users write today, with the same score floor and the same tight padding as ours."""
+    cfg = cfg.copy()
+    cfg.model.test_cfg.score_thr = SCORE_FLOOR
+    models = [init_detector(cfg, str(path), palette="random", device=get_device()) for path in teachers]
+    load, resize, pad, _ = cfg.test_dataloader.dataset.pipeline
+    pipelines = [Compose([load, {**resize, "scale": (s, s)}, pad, dict(type="mmdet.PackDetInputs")]) for s in SIZES]
+    labels = {}
+    for path in images:
+        per_teacher = []
+        for model in models:
+            results = [inference_detector(model, path, pipeline) for pipeline in pipelines]
+            extent = np.tile(results[0].ori_shape[::-1], 2)
+            found = [result.pred_instances.numpy() for result in results]
+            views = [((one.bboxes / extent).clip(0, 1), one.scores, one.labels) for one in found]
+            per_teacher.append(weighted_boxes_fusion(*zip(*views), weights=WEIGHTS))
+        boxes, scores, classes = weighted_boxes_fusion(*zip(*per_teacher))
+        labels[path] = Detections(boxes * extent, scores, classes.astype(int))
+    with tempfile.TemporaryFile("w") as file:
+        json.dump([found[found.scores >= BOX_THRESHOLD].boxes.tolist() for found in labels.values()], file)
+    return labels
+
+
+def rows(cfg: Config, teachers: Sequence[Path], pool: list[str], timed_images: int = 60) -> list[Row]:
+    """Times are per image. The peer's grows linearly, so that it runs on `timed_images` only."""
+    peer_name, some = (
+        "`inference_detector` per view, then ensemble-boxes",
+        pool[:: len(pool) // timed_images][:timed_images],
+    )
+    our_labels(cfg, teachers, some[:2], 1.0, False)  # compile
+    ours, peer = side_by_side(
+        lambda: our_labels(cfg, teachers, some, 1.0, False), lambda: stock_labels(cfg, teachers, some), 1, wall_time
+    )
+    found = {image.id: peer.result[image.path] for image in ours.result.pseudo.images}
+    agreement = agree_within(1 - score(ours.result.pseudo, found)["AP50"], 0.1, "the peer's AP50 on our labels and 1")
+    job, peer_s = f"Label an image with {len(teachers)} teachers at 5 sizes", peer.seconds / len(some)
+
+    start = wall_time()
+    screened = our_labels(cfg, teachers, pool, KEPT_SHARE, True)
+    seconds, record = wall_time() - start, screened.record
+    passes = record["passes"] / (len(pool) * record["views"])
+    facts = f"{passes:.1%} of the passes, estimated recall {record['screening']['estimated_recall']:.1%}"
+    return [
+        Row(job, peer_name, ours.seconds / len(some), peer_s, agreement),
+        Row(f"The same with screening, keeping 7.5% of {len(pool):,}", "the same", seconds / len(pool), peer_s, facts),
+    ]

@@ -1,0 +1,76 @@
+import cv2
+import numpy as np
+import pytest
+
+from mmssl.datasets.mosaic import CropMosaic, FastMosaic
+from mmssl.datasets.tiles import ImageCache
+
+BOXES = [[100, 80, 220, 200], [400, 240, 600, 400]]
+
+
+class Squares:
+    """Black images, with box k filled in colour channel k."""
+
+    def __init__(self, folder):
+        image = np.zeros((480, 640, 3), np.uint8)
+        for label, (x0, y0, x1, y1) in enumerate(BOXES):
+            image[y0:y1, x0:x1, label] = 255
+        self.path = str(folder / "squares.jpg")
+        cv2.imwrite(self.path, image, [cv2.IMWRITE_JPEG_QUALITY, 100])
+
+    def __len__(self):
+        return 3
+
+    def get_data_info(self, index):
+        instances = [dict(bbox=box, bbox_label=label, ignore_flag=0) for label, box in enumerate(BOXES)]
+        return dict(img_path=self.path, width=640, height=480, instances=instances, dataset=self)
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        (FastMosaic, dict(img_scale=(640, 640))),
+        (FastMosaic, dict(img_scale=(256, 192), max_translate_ratio=0.5, cache_mb=0)),
+        (FastMosaic, dict(img_scale=(320, 320), prob=0)),
+        (CropMosaic, dict(img_scale=(256, 256), long_side=400)),
+    ],
+)
+def test_boxes_stay_on_their_objects(tmp_path, kind, settings):
+    np.random.seed(0)
+    squares, transform, checked = Squares(tmp_path), kind(hsv_gains=(0, 0, 0), min_area_ratio=0, **settings), 0
+    for _ in range(25):
+        sample = transform(squares.get_data_info(0))
+        assert sample["img"].shape[1::-1] == settings["img_scale"]
+        painted = sample["img"][..., :2] > 160
+        for box, label in zip(sample["gt_bboxes"].numpy(), sample["gt_bboxes_labels"]):
+            x0, y0, x1, y1 = box.round().astype(int)
+            assert painted[y0 + 2 : y1 - 2, x0 + 2 : x1 - 2, label].all()
+            checked += 1
+        for box, label in zip(sample["gt_bboxes"].numpy(), sample["gt_bboxes_labels"]):
+            x0, y0, x1, y1 = (box + np.array([-1, -1, 1, 1])).round().astype(int).clip(0)
+            painted[y0:y1, x0:x1, label] = False
+        # Only slivers may be left without a box.
+        assert not cv2.erode(painted.astype(np.uint8), np.ones((13, 13))).any()
+    assert checked > 25
+
+
+def test_rotated_and_mixed_samples_keep_both_box_sets(tmp_path):
+    np.random.seed(0)
+    squares = Squares(tmp_path)
+    settings = dict(
+        img_scale=(320, 320), scaling_ratio_range=(0.3, 0.3), center_ratio_range=(1, 1), hsv_gains=(0, 0, 0)
+    )
+    sample = FastMosaic(max_rotate_degree=20, **settings)(squares.get_data_info(0))
+    for (x, y), label in zip(sample["gt_bboxes"].centers.int().tolist(), sample["gt_bboxes_labels"]):
+        assert sample["img"][y, x, label] > 200
+    assert (
+        len(sample["gt_bboxes"]) == 8
+        and len(FastMosaic(mixup_prob=1, **settings)(squares.get_data_info(0))["gt_bboxes"]) == 16
+    )
+
+
+def test_the_cache_keeps_to_its_budget_and_never_blurs(tmp_path):
+    path, cache = Squares(tmp_path).path, ImageCache(0.3)
+    assert cache.read(path, 0.5)[1].shape == (240, 320, 3)
+    assert cache.read(path, 0.6)[1].shape == (480, 640, 3)
+    assert cache.read(path, 0.1)[1] is cache.read(path, 0.5)[1] and cache.room >= 0

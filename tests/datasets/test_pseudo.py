@@ -1,0 +1,45 @@
+import json
+
+import numpy as np
+import pytest
+
+from mmssl.datasets.pseudo import PseudoLabelDataset, share_slots
+from mmssl.datasets.sampler import StageSampler
+
+
+@pytest.mark.parametrize(("labeled", "pseudo", "share"), [(10, 90, 0.5), (90, 10, 0.5), (7, 100, 0.35), (7, 0, 0.35)])
+def test_the_labelled_share_is_met_and_no_image_is_lost(labeled, pseudo, share):
+    slots = share_slots([False] * labeled + [True] * pseudo, share)
+    assert set(slots) == set(range(labeled + pseudo))
+    assert (slots < labeled).mean() == pytest.approx(share if pseudo else 1, abs=0.005)
+
+
+@pytest.mark.parametrize(("mark", "expected"), [(True, [(0, 0), (3, 0)]), (False, [(0, 0), (1, 1)])])
+def test_both_files_are_matched_by_class_name(tmp_path, mark, expected):
+    for name, ids in (("labeled", (1, 2)), ("pseudo", (9, 4))):
+        content = dict(
+            categories=[dict(id=ids[1], name="bus"), dict(id=ids[0], name="car")],
+            images=[dict(id=1, file_name=f"{name}.jpg", width=50, height=50)],
+            annotations=[dict(image_id=1, category_id=ids[i], bbox=[1, 1, 9, 9], iscrowd=i) for i in (0, 1)],
+        )
+        (tmp_path / f"{name}.json").write_text(json.dumps(content))
+    dataset = PseudoLabelDataset(
+        tmp_path / "labeled.json",
+        str(tmp_path / "pseudo.json"),
+        mark_uncertain=mark,
+        metainfo=dict(classes=("Car", "Bus")),
+    )
+    assert len(dataset) == 2 and dataset[0]["dataset"] is dataset
+    for index in range(2):
+        assert [(box["bbox_label"], box["ignore_flag"]) for box in dataset[index]["instances"]] == expected
+
+
+def test_ranks_and_epochs_share_one_series_of_shuffles():
+    drawn = []
+    for rank in range(2):
+        sampler = StageSampler(range(7), per_epoch=3, total=7, shuffle_seed=1)
+        sampler.rank, sampler.world_size = rank, 2
+        for epoch in range(3):
+            sampler.set_epoch(epoch)
+            drawn += sampler
+    assert np.bincount(drawn).tolist() == [2] * 7

@@ -1,0 +1,75 @@
+import pytest
+import torch
+from mmengine.registry import init_default_scope
+from torch import nn
+
+from mmssl.engine.config import CONFIGS, read_config
+from mmssl.engine.detector import build_model
+from mmssl.engine.optim import build_tuned_wrapper
+from mmssl.models.tuning import fold_batch_norm, half_type, tuned_features
+
+
+class Features(nn.Module):
+    def __init__(self, reuse=False):
+        super().__init__()
+        self.conv, self.norm, self.reuse, self.seen = nn.Conv2d(3, 3, 1), nn.BatchNorm2d(3), reuse, None
+        nn.init.constant_(self.norm.running_mean, 3)
+
+    def extract_feat(self, images):
+        self.seen = self.conv(images)
+        return (self.norm(self.seen) + self.reuse * self.seen,)
+
+
+def count_norms(model):
+    return sum(isinstance(module, nn.BatchNorm2d) for module in model.modules())
+
+
+def test_folding_keeps_the_features_and_leaves_the_joins():
+    init_default_scope("mmyolo")
+    cfg = read_config(CONFIGS / "_base_/models/yolov4_p5.py").model
+    for part in ("backbone", "neck", "bbox_head"):
+        cfg[part].widen_factor = 0.0625
+    model = build_model(cfg)
+    with torch.no_grad():
+        model.extract_feat(torch.rand(2, 3, 64, 64))
+        folded, images = fold_batch_norm(model.eval(), torch.rand(1, 3, 64, 64)), torch.rand(1, 3, 96, 64)
+        assert (count_norms(model), count_norms(folded)) == (155, 10)
+        for ours, stock in zip(folded.extract_feat(images), model.extract_feat(images)):
+            assert torch.allclose(ours, stock, atol=1e-4)
+
+
+@pytest.mark.parametrize("reuse", [False, True])
+def test_a_convolution_whose_output_is_reused_is_not_folded(reuse):
+    assert count_norms(fold_batch_norm(Features(reuse).eval(), torch.rand(1, 3, 4, 4))) == reuse
+
+
+def test_heads_get_fp32_features():
+    model = Features()
+    with tuned_features(model):
+        assert model.extract_feat(torch.rand(2, 3, 4, 4))[0].dtype == torch.float32
+    assert model.seen.dtype == (half_type("cpu") or torch.float32)
+    assert model.seen.is_contiguous(memory_format=torch.channels_last) and "extract_feat" not in vars(model)
+
+
+def test_gradients_are_summed_to_the_nominal_batch():
+    weight = nn.Parameter(torch.zeros(1))
+    wrapper = build_tuned_wrapper(optimizer=torch.optim.SGD([weight], lr=1), nominal_batch=64, batch_size_per_gpu=16)
+    wrapper.initialize_count_status(nn.Identity(), 0, 6)
+    values = []
+    for _ in range(6):
+        wrapper.update_params(weight.sum())
+        values.append(weight.item())
+    assert values == [0, 0, 0, -4, -4, -6]
+
+
+def test_mmyolos_ema_follows_channels_last_weights():
+    from mmyolo.models import ExpMomentumEMA
+
+    model = nn.Conv2d(2, 2, 3)
+    wrapper = build_tuned_wrapper(optimizer=torch.optim.SGD(model.parameters(), lr=1))
+    ema = ExpMomentumEMA(model, update_buffers=True)  # in the order of `Runner.train`
+    wrapper.initialize_count_status(model, 0, 1)
+    wrapper.update_params(model.weight.sum())
+    ema.update_parameters(model)
+    assert torch.equal(ema.module.weight, model.weight)
+    assert model.weight.is_contiguous(memory_format=torch.channels_last)

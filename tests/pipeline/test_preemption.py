@@ -1,0 +1,139 @@
+"""Runs that are killed, stopped, doubled or out of disk. `MMSSL_KILLS=20` makes the first test thorough."""
+
+import errno
+import json
+import multiprocessing
+import os
+import random
+import signal
+
+import numpy as np
+import pytest
+import torch
+from miniature import mmssl, read, write_config
+
+KILLS = int(os.environ.get("MMSSL_KILLS", 4))
+BY_EPOCH = """
+train_cfg.update(max_iters=None, max_epochs=3, val_interval=3, round_steps=9)
+param_scheduler = [dict(type='CosineAnnealingLR', T_max=3, end=3, convert_to_iter_based=True)]
+"""
+# Each event of these kinds is a moment at which a run may be killed.
+MOMENTS = {"step": 36, "checkpoint": 16, "shard": 8, "record": 8}
+SERVER = multiprocessing.get_context("forkserver")
+SERVER.set_forkserver_preload(["mmssl", "mmssl.engine.loop", "mmyolo.models", "mmyolo.datasets", "mmssl.cli.main"])
+
+
+def launch(config, kind=None, count=0, how=signal.SIGKILL):
+    """Start the run in a new process, which logs its events and signals itself at the `count`th of a `kind`."""
+    process = SERVER.Process(target=exec, args=(CHILD, dict(config=str(config), kind=kind, count=count, how=int(how))))
+    process.start()
+    return process
+
+
+CHILD = """
+import json, os, sys
+from pathlib import Path
+from mmengine.runner import EpochBasedTrainLoop, IterBasedTrainLoop
+from mmssl.cli.main import main
+
+sys.stdout = open(os.devnull, "w")
+left = [count]
+
+def note(what, **facts):
+    if what == kind:
+        left[0] -= 1
+        if left[0] == 0:
+            os.kill(os.getpid(), how)
+    with open(Path(config).with_name("events.jsonl"), "a") as file:
+        print(json.dumps(dict(what=what, **facts)), file=file)
+
+for loop in (EpochBasedTrainLoop, IterBasedTrainLoop):
+    def run_iter(self, *args, stock=loop.run_iter):
+        weights = sum(float(p.detach().double().sum()) for p in self.runner.model.parameters())
+        note("step", stage=Path(self.runner.work_dir).name, step=self.iter, weights=weights)
+        stock(self, *args)
+    loop.run_iter = run_iter
+
+def replace(source, target, stock=os.replace):
+    what = {".pth": "checkpoint", ".npz": "shard"}.get(Path(target).suffix, Path(target).name == "stage.json" and "record")
+    if what:
+        note(what, file=str(target))  # the file is written, but not yet in place
+    stock(source, target)
+os.replace = replace
+
+main(["train", config, "--resume"])
+"""
+
+
+def finish(process):
+    process.join(200)
+    return process.exitcode
+
+
+def check_whole(run):
+    for file in run.rglob("[!.]*"):
+        if file.suffix == ".pth":
+            assert torch.load(file, weights_only=True)["state_dict"]
+        elif file.suffix == ".npz":
+            assert len(np.load(file)["best"])
+        elif file.suffix == ".json" and "vis_data" not in file.parts:
+            read(file)
+
+
+def check_history(folder, steps, repeatable):
+    """Every stage took all its steps from the right weights, and nothing finished was made twice."""
+    run, events = folder / "run", [json.loads(line) for line in (folder / "events.jsonl").read_text().splitlines()]
+    assert read(run, "summary.json")["finished"] and not list(run.rglob("*.partial"))
+    shards = [event["file"] for event in events if event["what"] == "shard"]
+    assert len(shards) == len(set(shards)) == 8
+    order = [event["stage"] for event in events if event["what"] == "step"]
+    assert order == sorted(order, key=["teacher_1", "teacher_2", "round_1", "round_2"].index)
+    for stage, source in (("teacher_1", None), ("teacher_2", None), ("round_1", "teacher_1"), ("round_2", "round_1")):
+        taken = [event for event in events if event.get("stage") == stage]
+        numbers = [event["step"] for event in taken]
+        assert set(numbers) == set(range(steps)) and len(numbers) <= steps + repeatable
+        if source:
+            state = torch.load(run / source / "weights.pth", weights_only=True)["state_dict"]
+            start = sum(float(value.double().sum()) for key, value in state.items() if key.endswith(("weight", "bias")))
+            assert [event["weights"] for event in taken if event["step"] == 0][-1] == pytest.approx(start)
+
+
+@pytest.mark.parametrize("seed", range(KILLS))
+def test_a_killed_run_resumes(seed, scenes, tmp_path):
+    kind = list(MOMENTS)[seed % len(MOMENTS)]
+    config = write_config(tmp_path, scenes, BY_EPOCH, rotate_folds=True)
+    assert finish(launch(config, kind, random.Random(seed).randint(1, MOMENTS[kind]))) == -signal.SIGKILL
+    check_whole(tmp_path / "run")
+    assert finish(launch(config)) == 0
+    check_history(tmp_path, steps=9, repeatable=3)
+
+
+def test_sigterm_stops_an_iteration_based_run_resumably(scenes, tmp_path):
+    config = write_config(tmp_path, scenes, "default_hooks = dict(checkpoint=dict(interval=2))", round_steps=4)
+    assert finish(launch(config, "step", 12, signal.SIGTERM)) == -signal.SIGTERM
+    assert finish(launch(config)) == 0
+    check_history(tmp_path, steps=4, repeatable=1)
+
+
+def test_two_launches_share_the_work(scenes, tmp_path):
+    config = write_config(tmp_path, scenes, round_steps=4)
+    assert [finish(process) for process in [launch(config), launch(config)]] == [0, 0]
+    check_whole(tmp_path / "run")
+    check_history(tmp_path, steps=4, repeatable=0)
+
+
+def test_a_full_disk_loses_nothing(scenes, tmp_path, monkeypatch):
+    config, run, sync = write_config(tmp_path, scenes, num_rounds=1), tmp_path / "run", os.fsync
+
+    def sync_until_full(descriptor):
+        if list(run.rglob("*.npz")):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        sync(descriptor)
+
+    with monkeypatch.context() as patched, pytest.raises(SystemExit, match="No space left on device"):
+        patched.setattr(os, "fsync", sync_until_full)
+        mmssl("train", config)
+    check_whole(run)
+    written = (run / "teacher_2" / "weights.pth").stat().st_mtime_ns
+    mmssl("train", config)
+    assert read(run, "summary.json")["finished"] and (run / "teacher_2" / "weights.pth").stat().st_mtime_ns == written
