@@ -26,7 +26,7 @@ from mmssl.io.pool import iter_pool
 from mmssl.io.pool_index import PoolIndex
 from mmssl.io.records import Detections
 
-SIZES, WEIGHTS = (384, 448, 512, 576, 640), (1, 2, 3, 2, 1)
+SIZES, WEIGHTS = (320, 384, 448, 512, 576), (1, 2, 3, 2, 1)
 BOX_THRESHOLD, KEPT_SHARE = 0.2, 0.075
 
 
@@ -65,7 +65,7 @@ def stock_labels(cfg: Config, teachers: Sequence[Path], images: list[str]) -> di
     return labels
 
 
-def rows(cfg: Config, teachers: Sequence[Path], pool: list[str], timed_images: int = 60) -> list[Row]:
+def rows(cfg: Config, teachers: Sequence[Path], pool: list[str], exhaustive: bool, timed_images: int = 40) -> list[Row]:
     """Times are per image. The peer's grows linearly, so that it runs on `timed_images` only."""
     peer_name, some = (
         "`inference_detector` per view, then ensemble-boxes",
@@ -84,6 +84,13 @@ def rows(cfg: Config, teachers: Sequence[Path], pool: list[str], timed_images: i
     seconds, record = wall_time() - start, screened.record
     passes = record["passes"] / (len(pool) * record["views"])
     facts = f"{passes:.1%} of the passes, estimated recall {record['screening']['estimated_recall']:.1%}"
+    if exhaustive:
+        wanted, kept = (
+            {image.id: image.boxes.tolist() for image in labels.pseudo.images}
+            for labels in (our_labels(cfg, teachers, pool, KEPT_SHARE, False), screened)
+        )
+        assert all(kept[image] == wanted[image] for image in kept.keys() & wanted.keys())
+        facts += f", true recall {len(kept.keys() & wanted.keys()) / len(wanted):.1%} with equal labels"
     return [
         Row(job, peer_name, ours.seconds / len(some), peer_s, agreement),
         Row(f"The same with screening, keeping 7.5% of {len(pool):,}", "the same", seconds / len(pool), peer_s, facts),

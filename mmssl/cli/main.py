@@ -52,6 +52,6 @@ def _message(error: BaseException | None) -> str | None:
         if isinstance(error, OSError) and error.strerror:
             return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
         if isinstance(error, KeyError) and " registry. " in text:
-            return f"The config names an unknown type: {text.strip(chr(34) + chr(39)).partition(' registry. ')[0]} registry."
+            return f"The config names an unknown type: {error.args[0].partition(' registry. ')[0]} registry."
         error = error.__cause__
     return None

@@ -124,5 +124,5 @@ def fresh_runner(cfg: Config) -> Iterator[Runner]:
         torch.cuda.empty_cache()
 
 
-def _subclasses(kind: type) -> list[Any]:
+def _subclasses(kind: Any) -> list[Any]:
     return [found for child in kind.__subclasses__() for found in (child, *_subclasses(child))]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import cv2
@@ -143,7 +144,7 @@ class CropMosaic(TiledSample):
 
     def lay_out(self, first: dict, pick: Pick) -> list[Tile]:
         xs, ys = ([0, int(side * uniform(0.3, 0.7)), side] if rand() < 0.5 else [0, side] for side in self.size_wh)
-        cells = [(x0, y0, x1, y1) for x0, x1 in zip(xs, xs[1:]) for y0, y1 in zip(ys, ys[1:])]
+        cells = [(x0, y0, x1, y1) for x0, x1 in pairwise(xs) for y0, y1 in pairwise(ys)]
         return [self._crop(pick() if i else first, np.array(cell)) for i, cell in enumerate(cells)]
 
     def _crop(self, record: dict, cell: np.ndarray) -> Tile:

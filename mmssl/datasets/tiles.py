@@ -98,9 +98,9 @@ def jitter_colours(image: np.ndarray, hsv_gains: tuple[float, float, float]) -> 
     """Multiply hue, saturation and value by random gains, in place."""
     table = np.arange(256)[:, None] * (1 + np.random.uniform(-1, 1, 3) * hsv_gains)
     table[:, 0] %= 180
-    table = table.clip(0, 255).astype(np.uint8)[None]
+    lookup = table.clip(0, 255).astype(np.uint8)[None]
     for top in range(0, len(image), 64):  # in strips, which stay in the processor's cache
         strip = image[top : top + 64]
         cv2.cvtColor(strip, cv2.COLOR_BGR2HSV, strip)
-        cv2.LUT(strip, table, strip)
+        cv2.LUT(strip, lookup, strip)
         cv2.cvtColor(strip, cv2.COLOR_HSV2BGR, strip)

@@ -37,7 +37,8 @@ KINDS = (
         ("box", "main", 0, 0, 1, 0.86), *(("box", "glass", x, 0.14, x + 0.17, 0.45) for x in (0.06, 0.3, 0.54, 0.78)),
         *_WHEELS)),
     Kind("Tricycle", 0.04, 0.38, 1.15, (
-        ("oval", "second", 0, 0, 0.66, 0.6), ("box", "main", 0, 0.42, 0.8, 0.76), ("oval", "skin", 0.68, 0.16, 0.88, 0.4),
+        ("oval", "second", 0, 0, 0.66, 0.6), ("box", "main", 0, 0.42, 0.8, 0.76),
+        ("oval", "skin", 0.68, 0.16, 0.88, 0.4),
         *(("ring", "dark", x, 0.68, x + 0.3, 1) for x in (0, 0.32, 0.7)))),
 )
 # fmt: on
@@ -66,7 +67,8 @@ def draw_scene(rng: np.random.Generator, size_wh: tuple[int, int]) -> Scene:
         x, y = rng.uniform(-w, width), horizon + (rng.uniform(0, height - horizon) if rng.random() < 0.4 else 0)
         _draw_part(image, rng.choice(["box", "oval"]), rng.integers(30, 230, 3), np.array([x, y - h, x + w, y]))
 
-    boxes, labels = [], []
+    boxes: list[np.ndarray] = []
+    labels = []
     for depth in np.sort(rng.uniform(0.15, 1, rng.integers(2, 8))):
         label = rng.choice(len(KINDS), p=[kind.frequency for kind in KINDS])
         h = KINDS[label].height * height * (0.25 + 0.75 * depth) * rng.uniform(0.8, 1.1)

@@ -33,7 +33,7 @@ DEFAULT_HOLDOUT_SHARE = 0.1
 
 @dataclass
 class RunData:
-    """`holdout` is None under `holdout='fold'`. `in_use` knows every labelled image, for keeping them out of the pool."""
+    """`holdout` is None under `holdout='fold'`. `in_use` knows every labelled image, to keep it from the pool."""
 
     labeled: Annotations
     folds: np.ndarray

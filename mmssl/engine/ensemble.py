@@ -141,7 +141,8 @@ class Ensemble:
             ]
             if own:
                 sources.append((self._fuse_sources(own), member.weight))
-        outcome.fused = self._fuse_sources(sources)
+        fused = self._fuse_sources(sources)
+        outcome.fused = fused[fused.scores >= (self.score_floor or 0)][: self.max_boxes]
         rivals = [found for found, _ in sources] if len(sources) > 1 else list(outcome.views.values())
         outcome.dispute = dispute(outcome.fused, rivals)
         return outcome

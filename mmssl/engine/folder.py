@@ -78,8 +78,9 @@ class RunFolder:
             old = record["fingerprint"]
             changed = [name for name in {**old, **fingerprint} if old.get(name) != fingerprint.get(name)]
             raise MmsslError(
-                f"{self.of(stage)} was made with other data or settings. Changed: {', '.join(changed) or 'its weights'}. Use another "
-                "--work-dir, or redo what changed with --cfg-options train_cfg.overwrite=True."
+                f"{self.of(stage)} was made with other data or settings. "
+                f"Changed: {', '.join(changed) or 'its weights are gone'}. "
+                "Use another --work-dir, or redo what changed with --cfg-options train_cfg.overwrite=True."
             )
         self.forget(stage)
         return None
@@ -88,4 +89,4 @@ class RunFolder:
         """Stored predictions stay: their folders' names say what they are valid for."""
         for pattern in ("stage.json", "*.pth", "results_*.json"):
             for file in self.of(stage).glob(pattern):
-                file.unlink()
+                file.unlink(missing_ok=True)

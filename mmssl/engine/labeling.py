@@ -107,7 +107,7 @@ class Labeling:
     def _screen(
         self, level: int, candidates: np.ndarray, sample: np.ndarray, thresholds: Thresholds, wanted: int, misses: float
     ) -> tuple[np.ndarray, float]:
-        """The candidates that go on to the next level, and the share of the wanted images estimated to be among them."""
+        """The candidates that go on, and the share of the wanted images estimated to be among them."""
         stride = -(-int(candidates.sum()) // GATE_CANDIDATES)
         simulated = np.zeros_like(candidates)
         simulated[np.flatnonzero(candidates)[::stride]] = True

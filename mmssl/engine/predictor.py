@@ -71,7 +71,7 @@ class Predictor:
     def __init__(self, cfg: Config, model: nn.Module) -> None:
         pipeline = leaves(inference_loader(cfg).dataset)[0]["pipeline"]
         self.device = next(model.parameters()).device
-        resize = next((step for step in pipeline if "Resize" in type_name(step) and step.get("scale")), {})
+        resize: dict = next((step for step in pipeline if "Resize" in type_name(step) and step.get("scale")), {})
         scale = resize.get("scale")
         keep_ratio = resize.get("keep_ratio", type_name(resize) != "Resize")
         divisor = getattr(model.data_preprocessor, "pad_size_divisor", 1)
@@ -112,7 +112,7 @@ class Predictor:
         by_shape = defaultdict(list)
         for index, item in enumerate(inputs):
             by_shape[item.pixels.shape].append(index)
-        found = {}
+        found: dict[int, Detections] = {}
         for indices in by_shape.values():
             for start in range(0, len(indices), batch_size):
                 batch = indices[start : start + batch_size]
@@ -141,7 +141,7 @@ def _to_original(found: Detections, item: Input) -> Detections:
         boxes[:, [0, 2]] = item.content_wh[0] - boxes[:, [2, 0]]
     boxes *= np.tile(np.divide(item.original_wh, item.content_wh), 2)
     boxes.clip(0, item.original_wh * 2, out=boxes)
-    return found[(boxes[:, 2:] > boxes[:, :2]).all(1)]
+    return found[np.flatnonzero((boxes[:, 2:] > boxes[:, :2]).all(1))]
 
 
 def _fill(pipeline: list[dict], preprocessor: nn.Module) -> tuple[int, ...]:

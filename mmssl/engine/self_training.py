@@ -171,7 +171,7 @@ class SelfTraining:
             source, pseudo = folder / RESUME_FILE, None
             if stage.kind == "round":
                 labels = self._label(stage)
-                pseudo, record["labels"] = labels.pseudo, labels.record
+                pseudo, record["labels"] = labels.pseudo, labels.record or None
                 record.setdefault("labeling_seconds", time.monotonic() - start)
             record["labeled_images"] = len(images.images)
             self._train(stage, record, images, scoring, pseudo)
@@ -202,7 +202,7 @@ class SelfTraining:
             write_coco(folder / "review_queue.json", labels.for_labelling_tools())
 
         on_first_rank(write)
-        for line in labelling_notes(labels.record):
+        for line in labelling_notes(labels.record) if labels.record else ():
             say(f"{stage.name}: {line}")
         return labels
 

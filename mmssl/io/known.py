@@ -4,6 +4,7 @@ import filecmp
 import os
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import Any
 
 
 class KnownImages:
@@ -13,7 +14,7 @@ class KnownImages:
         for path in self.paths:
             self._by_size[os.path.getsize(path)].append(path)
 
-    def __contains__(self, path: str) -> bool:
+    def __contains__(self, path: Any) -> bool:
         try:
             alike = self._by_size.get(os.path.getsize(path), ())
             return any(filecmp.cmp(path, other, shallow=False) for other in alike)

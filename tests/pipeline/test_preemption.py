@@ -55,7 +55,8 @@ for loop in (EpochBasedTrainLoop, IterBasedTrainLoop):
     loop.run_iter = run_iter
 
 def replace(source, target, stock=os.replace):
-    what = {".pth": "checkpoint", ".npz": "shard"}.get(Path(target).suffix, Path(target).name == "stage.json" and "record")
+    what = {".pth": "checkpoint", ".npz": "shard"}.get(Path(target).suffix)
+    what = "record" if Path(target).name == "stage.json" else what
     if what:
         note(what, file=str(target))  # the file is written, but not yet in place
     stock(source, target)
