@@ -35,6 +35,7 @@ setup(
         "msgspec",
         "numba",
         "numpy",
+        "pandas<3",  # for ensemble-boxes; a newer one would replace NumPy 1
         "pillow",
         "prettytable",
         "pycocotools",

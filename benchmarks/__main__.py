@@ -28,7 +28,9 @@ def main() -> None:
     parser.add_argument("--teachers", default="work_dirs/roads_teachers", help="where their five teachers are kept")
     parser.add_argument("--exhaustive", action="store_true", help="also measure screening's true recall (slow)")
     args = parser.parse_args()
-    rows = [row for job in (fusion, scoring, augmentation) if job.__name__.split(".")[1] in args.jobs for row in job.rows()]
+    rows = [
+        row for job in (fusion, scoring, augmentation) if job.__name__.split(".")[1] in args.jobs for row in job.rows()
+    ]
     if not Path(args.data_root, "annotations").is_dir():
         print(f"There are no road images in {args.data_root}, so training and labeling are left out.")
     else:

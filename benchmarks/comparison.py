@@ -86,7 +86,9 @@ def main() -> None:
             run = cfg.copy() if folder(arm, seed) == main_run else load_config(args.config, args.cfg_options)
             if folder(arm, seed) != main_run:
                 run.update(work_dir=str(folder(arm, seed)), randomness=dict(seed=seed))
-                run.train_cfg.update(teachers=[str(main_run / name / "weights.pth") for name in teachers], baseline=True)
+                run.train_cfg.update(
+                    teachers=[str(main_run / name / "weights.pth") for name in teachers], baseline=True
+                )
                 run.train_cfg.update(arm_settings(arm, cfg, args.truth, len(data.labeled.images)))
                 stored, wanted = (folder(arm, s) / "round_1" / "predictions" for s in (0, seed))
                 if stored.exists() and not wanted.exists():
@@ -103,12 +105,18 @@ def main() -> None:
                 best = summary["baseline_best" if arm == "baseline" else "best"]["stage"]
                 runs[seed] = stage_detections(cfg, run_folder / best, images, role)
 
-    print(f"| Arm | mAP on the {role} images, by seed | Mean | Gain over the baseline (95% interval) |\n|---|---|---:|---|")
+    print(
+        f"| Arm | mAP on the {role} images, by seed | Mean | Gain over the baseline (95% interval) |\n|---|---|---:|---|"
+    )
     for arm, runs in found.items():
         if runs and found["baseline"]:
             scores = [score(images, detections, data.ious)["mAP"] for detections in runs.values()]
-            gain = paired_gain(images, [*runs.values()], [*found["baseline"].values()], data.ious, data.grouping.of(images.images))
-            text = "" if arm == "baseline" else "{} ({} to {})".format(*(signed(gain[k]) for k in ("gain", "low", "high")))
+            gain = paired_gain(
+                images, [*runs.values()], [*found["baseline"].values()], data.ious, data.grouping.of(images.images)
+            )
+            text = (
+                "" if arm == "baseline" else "{} ({} to {})".format(*(signed(gain[k]) for k in ("gain", "low", "high")))
+            )
             print(f"| {arm} | {', '.join(map(points, scores))} | {points(np.mean(scores))} | {text} |")
 
 

@@ -83,9 +83,7 @@ def measure(count: int) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("counts", type=int, nargs="*", default=[100_000, 1_000_000, 10_000_000])
-    print(
-        "| Images | Listing | Storing | Thresholds and selection | Peak memory | Disk |\n" + "|---:" * 6 + "|"
-    )
+    print("| Images | Listing | Storing | Thresholds and selection | Peak memory | Disk |\n" + "|---:" * 6 + "|")
     for count in parser.parse_args().counts:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             print(process.submit(measure, count).result(), flush=True)

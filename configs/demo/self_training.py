@@ -8,7 +8,6 @@ train_cfg = dict(
     num_folds=5,
     num_teachers=3,
     num_rounds=2,
-    round_steps=400,
     rotate_folds=False,
     baseline=True,
 )

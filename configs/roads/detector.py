@@ -1,12 +1,5 @@
 # A detector that two CPU cores can train: an ImageNet ResNet-18 under a small YOLOv5 neck and head.
-_base_ = "../_base_/short_schedule.py"
-
-data_root = "data/roads/"
-classes = ("bicycle", "motorbike", "car", "truck", "bus", "tricycle")
-input_size = 512
-batch_size = 16
-steps = 1000
-written_for = dict(data_root=data_root, classes=classes, input_size=input_size, batch_size=batch_size)
+_base_ = "../_base_/small_budget.py"
 
 norm_cfg = dict(type="BN", momentum=0.03, eps=0.001)
 model = dict(
@@ -38,7 +31,7 @@ model = dict(
     ],
     bbox_head=dict(
         type="YOLOv5Head",
-        head_module=dict(type="YOLOv5HeadModule", num_classes=len(classes), in_channels=[96] * 3),
+        head_module=dict(type="YOLOv5HeadModule", num_classes=6, in_channels=[96] * 3),
         prior_generator=dict(
             type="mmdet.YOLOAnchorGenerator",
             base_sizes=[
@@ -57,50 +50,5 @@ model = dict(
     ),
 )
 
-train_pipeline = [
-    dict(
-        type="mmssl.CropMosaic",
-        img_scale=(input_size // 2, input_size // 2),
-        long_side=input_size,
-        scaling_ratio_range=(0.55, 1.4),
-        min_area_ratio=0.25,
-    ),
-    dict(type="mmdet.PackDetInputs", meta_keys=()),
-]
-test_pipeline = [
-    dict(type="LoadImageFromFile"),
-    dict(type="mmdet.Resize", scale=(input_size, input_size), keep_ratio=True),
-    dict(type="mmdet.Pad", size_divisor=32, pad_val=dict(img=114)),
-    dict(
-        type="mmdet.PackDetInputs",
-        meta_keys=("img_id", "img_path", "ori_shape", "img_shape", "scale_factor", "instances"),
-    ),
-]
-
-images = dict(
-    type="mmssl.PseudoLabelDataset",
-    data_root=data_root,
-    data_prefix=dict(img="images/"),
-    metainfo=dict(classes=classes),
-)
-train_dataloader = dict(
-    batch_size=batch_size,
-    num_workers=0,
-    sampler=dict(type="InfiniteSampler"),
-    collate_fn=dict(type="yolov5_collate"),
-    dataset=dict(**images, ann_file="annotations/labeled.json", pipeline=train_pipeline),
-)
-val_dataloader = dict(
-    batch_size=1,
-    sampler=dict(type="DefaultSampler", shuffle=False),
-    dataset=dict(**images, ann_file="annotations/val.json", split="val", test_mode=True, pipeline=test_pipeline),
-)
-test_dataloader = dict(
-    batch_size=1,
-    sampler=dict(type="DefaultSampler", shuffle=False),
-    dataset=dict(**images, ann_file="annotations/test.json", split="test", test_mode=True, pipeline=test_pipeline),
-)
-val_evaluator = dict(type="mmssl.PerClassIoUMetric", ious=dict(car=0.7, truck=0.7, bus=0.7))
-test_evaluator = val_evaluator
-
 optim_wrapper = dict(optimizer=dict(lr=7e-3), paramwise_cfg=dict(custom_keys=dict(backbone=dict(lr_mult=0.1))))
+val_evaluator = test_evaluator = dict(ious=dict(car=0.7, truck=0.7, bus=0.7))

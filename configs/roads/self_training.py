@@ -8,7 +8,7 @@ train_cfg = dict(
     num_folds=5,
     num_teachers=3,
     num_rounds=2,
-    round_steps=700,
+    round_steps=875,
     rotate_folds=False,
     baseline=True,
 )

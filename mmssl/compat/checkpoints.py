@@ -15,7 +15,10 @@ from mmssl.errors import MmsslError
 
 
 def _load_file(filename: str, map_location: Any = None) -> dict:
-    return read_checkpoint(os.path.expanduser(filename), map_location or "cpu")
+    checkpoint = read_checkpoint(os.path.expanduser(filename), map_location or "cpu")
+    if isinstance(checkpoint.get("meta"), dict):
+        checkpoint["meta"].pop("config", None)  # `Runner.resume` would execute it
+    return checkpoint
 
 
 def _load_url(url: str, model_dir: str | None = None, map_location: Any = None, progress: bool = True) -> dict:

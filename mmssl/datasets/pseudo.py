@@ -12,7 +12,7 @@ from mmengine.dataset import BaseDataset
 from mmengine.registry import TASK_UTILS
 
 from mmssl.errors import MmsslError
-from mmssl.io.annotations import read_annotations
+from mmssl.io.annotations import is_yolo_file, read_annotations
 from mmssl.io.records import LabeledImage
 from mmssl.registry import DATASETS
 
@@ -56,7 +56,7 @@ class PseudoLabelDataset(BaseDataset):
         super().__init__(ann_file=os.fspath(ann_file), data_prefix=data_prefix or {}, **kwargs)
 
     def load_data_list(self) -> list[dict]:
-        folder = None if self.ann_file.lower().endswith((".yaml", ".yml")) else self.data_prefix.get("img")
+        folder = None if is_yolo_file(self.ann_file) else self.data_prefix.get("img")
         labeled = read_annotations(self.ann_file, folder, self._metainfo.get("classes"), self.split)
         self._metainfo["classes"] = labeled.classes
         records = [self._record(image, pseudo=False) for image in labeled.images]
@@ -81,7 +81,6 @@ class PseudoLabelDataset(BaseDataset):
             instances=instances,
             categories=image.labels[~image.ignore].tolist(),
             pseudo=pseudo,
-            probs=image.fields.get("probs"),  # EXPERIMENT
         )
 
     def filter_data(self) -> list[dict]:
@@ -112,19 +111,7 @@ class PseudoLabelDataset(BaseDataset):
     def get_data_info(self, idx: int) -> dict:
         self.full_init()
         index = self._labeled[idx % len(self._labeled)] if self._labeled_only else self._slots[idx]
-        info = super().get_data_info(int(index))
-        mode = os.environ.get("SOFT")  # EXPERIMENT
-        if mode and info["pseudo"]:
-            count, kept = len(self._metainfo["classes"]), []
-            for instance, p in zip(info["instances"], info["probs"]):
-                p = np.array(p) ** (2 if "sharp" in mode else 1)
-                label = int(np.searchsorted(np.cumsum(p / p.sum()), np.random.rand()))
-                if label < count:
-                    kept.append({**instance, "bbox_label": label})
-                elif "ignore" in mode:
-                    kept.append({**instance, "bbox_label": count})
-            info["instances"] = kept
-        return info
+        return super().get_data_info(int(index))
 
     def get_cat_ids(self, idx: int) -> list[int]:
         return self.get_data_info(idx)["categories"]

@@ -117,7 +117,8 @@ class Ensemble:
             if key not in made:
                 made[key] = predictor.geometry.prepare(predictor.recolour(image), view.size, view.flip)
                 if predictor.device.type == "cuda":
-                    made[key] = made[key]._replace(pixels=made[key].pixels.pin_memory())
+                    with torch.cuda.device(predictor.device):  # a new thread starts on the first GPU
+                        made[key] = made[key]._replace(pixels=made[key].pixels.pin_memory())
             inputs[index] = made[key]
         return inputs
 

@@ -49,7 +49,7 @@ class Options:
     round_overrides: dict = field(default_factory=dict)
     patience: int | None = None
     labeled_share: float | None = 0.35
-    labeled_finish: float = 0
+    labeled_finish: float = 0.25
     rpg: dict = field(default_factory=dict)
     first_rpg: dict | None = None
     baseline: bool = False

@@ -28,6 +28,7 @@ from mmssl.engine.ranks import failing_together, on_first_rank
 from mmssl.engine.rpg import Context, RPGHook, build_rpg
 from mmssl.engine.schedule import Schedule, own_schedule
 from mmssl.engine.scoring import stage_detections
+from mmssl.engine.sources import find_image_dir
 from mmssl.engine.stage_config import RESUME_FILE, StageRecipe
 from mmssl.engine.summary import Summary
 from mmssl.engine.training_hooks import Diverged
@@ -65,6 +66,7 @@ class SelfTraining:
         options, data = self.options, self.data
 
         def index() -> Any:
+            options.image_dir = options.image_dir or find_image_dir(self.cfg, options.unlabeled)
             with locked(folder):
                 remove_partial_files(folder)
                 name = digest([options.unlabeled, options.image_dir, options.max_pool, sorted(data.in_use.paths)])

@@ -72,7 +72,7 @@ def _data_root(cfg: Config, old: str, new: str) -> None:
 
 
 def _input_size(cfg: Config, old: int, new: int) -> None:
-    stride = cfg.model.data_preprocessor.get("pad_size_divisor", 1)
+    stride = max([1, *(part.get("pad_size_divisor", 1) for part in _parts(cfg))])
     if new % stride:
         raise MmsslError(f"input_size must be a multiple of the model's largest stride, {stride}, not {new}.")
     for part in _parts(cfg):

@@ -5,6 +5,8 @@ from __future__ import annotations
 import copy
 import os
 from collections.abc import Sequence
+from itertools import islice
+from typing import Any
 
 import numpy as np
 from mmengine.config import Config, ConfigDict
@@ -13,7 +15,8 @@ from mmengine.registry import DATASETS
 from mmssl.compat.config_tree import dicts_in, type_name
 from mmssl.errors import MmsslError
 from mmssl.evaluation.scoring import Ious
-from mmssl.io.annotations import merge_annotations, read_annotations
+from mmssl.io.annotations import is_yolo_file, merge_annotations, read_annotations
+from mmssl.io.pool import iter_pool
 from mmssl.io.records import Annotations, LabeledImage
 
 _COCO_TYPES = ("CocoDataset", "YOLOv5CocoDataset", "PseudoLabelDataset")
@@ -25,6 +28,11 @@ def leaves(dataset: dict) -> list[dict]:
     return [leaf for part in inner for leaf in leaves(part)] if inner else [dataset]
 
 
+def _all_leaves(cfg: Config) -> list[dict]:
+    loaders = [cfg.get(f"{split}_dataloader") for split in ("train", "val", "test")]
+    return [leaf for loader in loaders if loader for leaf in leaves(loader["dataset"])]
+
+
 def head_classes(cfg: Config) -> int | None:
     """How many classes the model predicts. A proposal head's single class does not count."""
     return max((part["num_classes"] for part in dicts_in(cfg.model) if "num_classes" in part), default=None)
@@ -32,8 +40,7 @@ def head_classes(cfg: Config) -> int | None:
 
 def named_classes(cfg: Config) -> tuple[str, ...] | None:
     """The classes that the config names, or those built into its data set's type if the head fits them."""
-    loaders = [cfg.get(f"{split}_dataloader") for split in ("train", "val", "test")]
-    found = [leaf for loader in loaders if loader for leaf in leaves(loader["dataset"])]
+    found = _all_leaves(cfg)
     for leaf in found:
         if classes := (leaf.get("metainfo") or {}).get("classes"):
             return (classes,) if isinstance(classes, str) else tuple(classes)
@@ -46,21 +53,38 @@ def annotation_file(leaf: dict) -> str:
 
 
 def _is_ours_to_read(leaf: dict) -> bool:
-    ending = os.path.splitext(annotation_file(leaf))[1].lower()
-    return ending in (".yaml", ".yml") or type_name(leaf) in _COCO_TYPES
+    return is_yolo_file(annotation_file(leaf)) or type_name(leaf) in _COCO_TYPES
+
+
+def _image_folder(leaf: dict) -> str | None:
+    prefix = (leaf.get("data_prefix") or {}).get("img")
+    if prefix is None or is_yolo_file(annotation_file(leaf)):
+        return None
+    return os.path.join(leaf.get("data_root") or "", prefix) or "."
+
+
+def find_image_dir(cfg: Config, source: Any) -> str | None:
+    """Where the images of a COCO file or list lie, if not beside it: in the one folder of the config that has them."""
+
+    def holds(folder: str | None) -> bool:
+        return all(os.path.isfile(image.path) for image in islice(iter_pool(source, folder), 1))
+
+    if holds(None):
+        return None
+    folders = {_image_folder(leaf) for leaf in _all_leaves(cfg)} | {(cfg.get("train_cfg") or {}).get("image_dir")}
+    found = {os.path.abspath(folder) for folder in folders if folder and holds(folder)}
+    return found.pop() if len(found) == 1 else None
 
 
 def read_split(cfg: Config, split: str, classes: Sequence[str] | None, check_images: bool = True) -> Annotations:
     """All images of the `train`, `val` or `test` loader. The faults of all its files are raised together."""
     parts, faults = [], []
     for leaf in leaves(cfg[f"{split}_dataloader"]["dataset"]):
-        prefix = (leaf.get("data_prefix") or {}).get("img")
-        file = annotation_file(leaf)
-        is_yolo = file.lower().endswith((".yaml", ".yml"))
-        folder = None if is_yolo or prefix is None else os.path.join(leaf.get("data_root") or "", prefix) or "."
         try:
             if _is_ours_to_read(leaf):
-                part = read_annotations(file, folder, classes, leaf.get("split", split), check_images)
+                part = read_annotations(
+                    annotation_file(leaf), _image_folder(leaf), classes, leaf.get("split", split), check_images
+                )
             else:
                 part = _read_with_its_own_class(leaf)
         except MmsslError as error:

@@ -23,7 +23,7 @@ from mmssl.engine.options import Options
 from mmssl.engine.progress import say
 from mmssl.engine.ranks import failing_together, on_first_rank
 from mmssl.engine.rpg import Context, RPGHook, build_rpg
-from mmssl.engine.sources import annotation_file, head_classes, leaves, named_classes, read_split
+from mmssl.engine.sources import annotation_file, find_image_dir, head_classes, leaves, named_classes, read_split
 from mmssl.errors import MmsslError
 from mmssl.io.annotations import write_coco
 from mmssl.io.digest import file_digest
@@ -65,6 +65,7 @@ def label(
 def _context(
     cfg: Config, members: Sequence[Member], unlabeled: Any, image_dir: str | None, index: Path
 ) -> tuple[Context, list[str]]:
+    image_dir = image_dir or find_image_dir(cfg, unlabeled)
     if not _has_data(cfg, "train"):
         note = "The config's labelled data is absent, so thresholds cannot be derived; classes without one use 0.5."
         return Context(_index(unlabeled, image_dir, index), *_categories(cfg, members)), [note]
@@ -81,6 +82,7 @@ def _context(
 
 def predict(rpg: RPGHook, members: Sequence[Member], images: Any, image_dir: str | None, out: Path) -> None:
     """Write every fused detection as COCO results. An interrupted call continues where it stopped."""
+    image_dir = image_dir or find_image_dir(members[0].cfg, images)
     scratch = out.with_name(f".{out.name}.predictions")
     with failing_together(out.parent), locked_by_all_ranks(scratch):
         classes, category_ids = on_first_rank(lambda: _categories(members[0].cfg, members))

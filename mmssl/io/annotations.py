@@ -22,6 +22,10 @@ __all__ = ["merge_annotations", "read_annotations", "write_coco"]
 _ROUNDING = 0.01  # pixels by which a box may leave its image without being counted as clipped
 
 
+def is_yolo_file(file: str | Path) -> bool:
+    return Path(file).suffix.lower() in (".yaml", ".yml")
+
+
 def read_annotations(
     file: str | Path,
     image_dir: str | Path | None = None,
@@ -38,7 +42,7 @@ def read_annotations(
     are opened; one that is absent then has a width and height of 0, since scoring needs neither.
     """
     path = Path(file)
-    if path.suffix.lower() in (".yaml", ".yml"):
+    if is_yolo_file(path):
         from mmssl.io.yolo import read_yolo  # on demand, to keep the commands' start short
 
         draft = read_yolo(path, image_dir, split)

@@ -16,6 +16,7 @@ from mmssl.labels.selection import Chunks, ScoreHistogram, rank_images, take_bes
 
 PerClass = float | Sequence[float] | Mapping[str, float]
 POOL_IMAGES_PER_LABELED = 10
+UNCERTAIN_RATIO = 3  # labels and uncertain boxes an image, over the labelled set's boxes an image
 
 
 @dataclass
@@ -27,6 +28,18 @@ class Evidence:
     sample_size: int
     boxes_per_image: np.ndarray | None
     calibration: Calibration | None
+
+    def threshold_by_count(self, boxes_ratio: float) -> np.ndarray:
+        if self.boxes_per_image is None:
+            return np.zeros(len(self.classes))
+        return self.sample.threshold_for(boxes_ratio * self.boxes_per_image * self.sample_size)
+
+    def threshold(self, precision: float, boxes_ratio: float) -> np.ndarray:
+        if self.calibration is not None:
+            return np.maximum(self.threshold_by_count(boxes_ratio), self.calibration.score_for(precision))
+        if self.boxes_per_image is None:  # all that is left is to take scores at their word
+            return np.full(len(self.classes), precision)
+        return self.threshold_by_count(boxes_ratio)
 
 
 @dataclass
@@ -98,12 +111,14 @@ class ClassThresholdFilter:
     def derive(self, evidence: Evidence) -> Thresholds:
         """Box thresholds, and the image thresholds that hold before the number of images is limited."""
         image, given_box, given_uncertain = self.given(evidence.classes)
-        box = self._threshold(evidence, self.min_precision, boxes_ratio=1)
-        uncertain = self._threshold(evidence, self.uncertain_precision, boxes_ratio=3)
+        box = evidence.threshold(self.min_precision, boxes_ratio=1)
+        uncertain = evidence.threshold(self.uncertain_precision, UNCERTAIN_RATIO)
         notes = {}
         for label, reason in _undetected(evidence, box).items():
             if np.isnan(given_box[label]):
                 box[label], notes[evidence.classes[label]] = np.inf, reason
+                # Its objects are in the pool all the same, and its best guesses are all that hints at them.
+                uncertain[label] = evidence.threshold_by_count(UNCERTAIN_RATIO)[label]
         box = np.where(np.isnan(given_box), box, given_box)
         uncertain = np.where(np.isnan(given_uncertain), uncertain, given_uncertain)
         uncertain = box if self.uncertain_thresholds is False else np.minimum(uncertain, box)
@@ -117,17 +132,6 @@ class ClassThresholdFilter:
         kept = take_best(ranks, groups, wanted, self.max_group_share)
         last = np.floor(ranks[kept].max(initial=0)) if len(kept) == wanted else np.inf
         return np.sort(kept), np.maximum(thresholds.image, histogram.threshold_for(np.full(len(thresholds.box), last)))
-
-    @staticmethod
-    def _threshold(evidence: Evidence, precision: float, boxes_ratio: float) -> np.ndarray:
-        if evidence.boxes_per_image is None and evidence.calibration is None:
-            return np.full(len(evidence.classes), precision)  # all that is left is to take scores at their word
-        threshold = np.zeros(len(evidence.classes))
-        if evidence.boxes_per_image is not None:
-            threshold = evidence.sample.threshold_for(boxes_ratio * evidence.boxes_per_image * evidence.sample_size)
-        if evidence.calibration is not None:
-            threshold = np.maximum(threshold, evidence.calibration.score_for(precision))
-        return threshold
 
 
 def _undetected(evidence: Evidence, thresholds: np.ndarray) -> dict[int, str]:
