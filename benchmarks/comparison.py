@@ -9,9 +9,11 @@ reused, so that arms and seeds can be added later, or run in several processes a
 from __future__ import annotations
 
 import argparse
+import copy
 import shutil
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +22,7 @@ from mmengine.config import Config, DictAction
 
 from mmssl.cli.train import train
 from mmssl.engine.config import load_config
-from mmssl.engine.data import load_data
+from mmssl.engine.data import RunData, load_data
 from mmssl.engine.ensemble import Member
 from mmssl.engine.folder import locked
 from mmssl.engine.labeling import Labels
@@ -50,12 +52,17 @@ class TrueBoxes(RPGHook):
         return Labels(truth, replace(truth, images=[]), {})
 
 
+def arm_folder(cfg: Config, arm: str, seed: int) -> Path:
+    own = (arm, seed) == ("ours", 0)
+    return Path(cfg.work_dir) if own else Path(f"{cfg.work_dir}_comparison", f"{arm.split()[0]}_{seed}")
+
+
 def arm_settings(arm: str, cfg: Config, truth: str, labeled: int) -> dict[str, Any]:
     if arm == "ours":
         return {}
     if arm == "true boxes":
-        rpg = dict(type="mmssl.TrueBoxes", truth=truth, image_dir=cfg.train_cfg.get("image_dir"))
-        return dict(baseline=False, labeled_finish=0, pool_truth=None, rpg=rpg)
+        rpg = dict(_delete_=True, type="mmssl.TrueBoxes", truth=truth, image_dir=cfg.train_cfg.get("image_dir"))
+        return dict(baseline=False, pool_truth=None, rpg=rpg)
     # The paper's thresholds belong to its teacher. These are set for ours, by the same hold-out as our own.
     selection = dict(num_images=round(PAPER_KEPT_PER_LABELED * labeled), uncertain_thresholds=False)
     rpg = dict(fusion=dict(type="mmssl.EnsembleBoxesFusion"), flip=False, earlier_weight=0, filter=selection)
@@ -73,51 +80,42 @@ def main() -> None:
 
     cfg = load_config(args.config, {**args.cfg_options, "train_cfg.baseline": True})
     options = Options.of(cfg.train_cfg)
-    data, main_run = load_data(cfg, options), Path(cfg.work_dir)
-    teachers = [stage.name for stage in options.plan() if stage.kind == "teacher"]
+    data, names = load_data(cfg, options), [stage.name for stage in options.plan() if stage.kind == "teacher"]
+    teachers = [Path(cfg.work_dir, name, "weights.pth") for name in names]
+    if not all(file.exists() for file in teachers):
+        train(load_config(args.config, {**args.cfg_options, "train_cfg.stages": names}))
+    for arm, seed in product(["ours", "paper", "true boxes"] if args.arms is None else args.arms, args.seeds):
+        run, folder = copy.deepcopy(cfg), arm_folder(cfg, arm, seed)
+        if (arm, seed) != ("ours", 0):
+            run.update(work_dir=str(folder), randomness=dict(seed=seed))
+            run.train_cfg.teachers = list(map(str, teachers))
+            run.merge_from_dict(dict(train_cfg=arm_settings(arm, cfg, args.truth, len(data.labeled.images))))
+            stored, wanted = (arm_folder(cfg, arm, s) / "round_1" / "predictions" for s in (0, seed))
+            if stored.exists() and not wanted.exists():
+                with locked(stored.parent):
+                    shutil.copytree(stored, wanted)
+        train(run)
+    print_table(cfg, data, args.seeds)
 
-    def folder(arm: str, seed: int) -> Path:
-        return main_run if (arm, seed) == ("ours", 0) else Path(f"{main_run}_comparison", f"{arm.split()[0]}_{seed}")
 
-    if not all((main_run / name / "weights.pth").exists() for name in teachers):
-        train(load_config(args.config, {**args.cfg_options, "train_cfg.stages": teachers}))
-    for arm in ["ours", "paper", "true boxes"] if args.arms is None else args.arms:
-        for seed in args.seeds:
-            run = cfg.copy() if folder(arm, seed) == main_run else load_config(args.config, args.cfg_options)
-            if folder(arm, seed) != main_run:
-                run.update(work_dir=str(folder(arm, seed)), randomness=dict(seed=seed))
-                run.train_cfg.update(
-                    teachers=[str(main_run / name / "weights.pth") for name in teachers], baseline=True
-                )
-                run.train_cfg.update(arm_settings(arm, cfg, args.truth, len(data.labeled.images)))
-                stored, wanted = (folder(arm, s) / "round_1" / "predictions" for s in (0, seed))
-                if stored.exists() and not wanted.exists():
-                    with locked(stored.parent):
-                        shutil.copytree(stored, wanted)
-            train(run)
-
+def print_table(cfg: Config, data: RunData, seeds: list[int]) -> None:
     images, role = (data.test, "test") if data.test else (data.holdout, "holdout")
-    found: dict[str, dict[int, Any]] = {"baseline": {}, "paper": {}, "ours": {}, "true boxes": {}}
-    for arm, runs in found.items():
-        for seed in args.seeds:
-            run_folder = folder("ours" if arm == "baseline" else arm, seed)
-            if (summary := read_versioned(run_folder / "summary.json")) and summary["finished"]:
-                best = summary["baseline_best" if arm == "baseline" else "best"]["stage"]
-                runs[seed] = stage_detections(cfg, run_folder / best, images, role)
+    found: dict[str, list[Any]] = {"baseline": [], "paper": [], "ours": [], "true boxes": []}
+    for (arm, runs), seed in product(found.items(), seeds):
+        folder = arm_folder(cfg, "ours" if arm == "baseline" else arm, seed)
+        if (summary := read_versioned(folder / "summary.json")) and summary["finished"]:
+            best = summary["baseline_best" if arm == "baseline" else "best"]["stage"]
+            runs.append(stage_detections(cfg, folder / best, images, role))
 
-    print(
-        f"| Arm | mAP on the {role} images, by seed | Mean | Gain over the baseline (95% interval) |\n|---|---|---:|---|"
-    )
+    print(f"| Arm | mAP on the {role} images, by seed | Mean | Gain over the baseline (95% interval) |")
+    print("|---|---|---:|---|")
     for arm, runs in found.items():
         if runs and found["baseline"]:
-            scores = [score(images, detections, data.ious)["mAP"] for detections in runs.values()]
-            gain = paired_gain(
-                images, [*runs.values()], [*found["baseline"].values()], data.ious, data.grouping.of(images.images)
-            )
-            text = (
-                "" if arm == "baseline" else "{} ({} to {})".format(*(signed(gain[k]) for k in ("gain", "low", "high")))
-            )
-            print(f"| {arm} | {', '.join(map(points, scores))} | {points(np.mean(scores))} | {text} |")
+            scores = [score(images, detections, data.ious)["mAP"] for detections in runs]
+            gain = paired_gain(images, runs, found["baseline"], data.ious, data.grouping.of(images.images))
+            text = "{} ({} to {})".format(*(signed(gain[key]) for key in ("gain", "low", "high")))
+            cells = [arm, ", ".join(map(points, scores)), points(np.mean(scores)), text * (arm != "baseline")]
+            print(f"| {' | '.join(cells)} |")
 
 
 if __name__ == "__main__":

@@ -11,5 +11,5 @@ train_dataloader = dict(dataset=dict(ann_file="labeled.json", data_prefix=dict(i
 val_dataloader = dict(batch_size=16, dataset=dict(ann_file="val.json", data_prefix=dict(img="val/")))
 test_dataloader = dict(batch_size=16, dataset=dict(ann_file="test.json", data_prefix=dict(img="test/")))
 val_evaluator = test_evaluator = dict(ious=dict(Car=0.7, Truck=0.7, Tram=0.7))
-optim_wrapper = dict(optimizer=dict(lr=8e-3))
+optim_wrapper = dict(optimizer=dict(lr=6e-3))
 default_hooks = dict(logger=dict(interval=100))

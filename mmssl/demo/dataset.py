@@ -13,7 +13,7 @@ from mmssl.io.annotations import write_coco
 from mmssl.io.atomic import atomic_write
 from mmssl.io.records import Annotations, LabeledImage
 
-DEMO_SPLITS = {"labeled": 40, "val": 200, "test": 400, "pool": 800}
+DEMO_SPLITS = {"labeled": 24, "val": 200, "test": 400, "pool": 800}
 
 
 def write_scenes(folder: Path, count: int, seed: int, size_wh: tuple[int, int] = (192, 128)) -> Annotations:

@@ -1,4 +1,4 @@
-"""Drawing road scenes with SODA10M's six classes. They vary enough that a hundred labelled ones are too few."""
+"""Drawing road scenes with SODA10M's six classes."""
 
 from __future__ import annotations
 

@@ -12,7 +12,7 @@ CLASSES = ("honest", "timid", "crowded", "hopeless")
 
 @pytest.fixture(scope="module")
 def evidence():
-    """Each class has 50 boxes an image, with even scores. A box is right as often as its score says, or more, or never."""
+    """50 boxes an image and class, with even scores. They are right as often as the score says, more, or never."""
     rng = np.random.default_rng(0)
     scores, labels = rng.random(20_000), np.repeat(np.arange(4), 5000)
     odds = scores / (1 - scores) * np.array([1, 4, 1, 0])[labels]
