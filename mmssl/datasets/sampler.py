@@ -18,6 +18,7 @@ class StageSampler(Sampler):
         self.dataset, self.per_epoch, self.total, self.shuffle_seed = dataset, per_epoch, total, shuffle_seed
         self.rank, self.world_size = get_dist_info()
         self.start = 0
+        self.done = 0  # samples that a resumed stage has already drawn
 
     def set_epoch(self, epoch: int) -> None:
         self.start = epoch * self.per_epoch
@@ -27,7 +28,7 @@ class StageSampler(Sampler):
 
     def __iter__(self) -> Iterator[int]:
         current, order = -1, np.zeros(0, np.int64)
-        for position in range(self.start, min(self.start + self.per_epoch, self.total)):
+        for position in range(max(self.start, self.done), min(self.start + self.per_epoch, self.total)):
             shuffle, offset = divmod(position * self.world_size + self.rank, len(self.dataset))
             if shuffle != current:
                 current = shuffle

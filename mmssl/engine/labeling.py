@@ -194,8 +194,8 @@ class Labeling:
 
     def _nothing_kept(self, best: Sequence[float] | np.ndarray, thresholds: Thresholds) -> str:
         lines = [
-            f"  {name}: best score {score:.3f}; "
-            + (f"no labels, since {thresholds.notes[name]}" if name in thresholds.notes else f"threshold {bar:.3f}")
+            f"  {name}: best score {score:.3g}; "
+            + (f"no labels, since {thresholds.notes[name]}" if name in thresholds.notes else f"threshold {bar:.3g}")
             for name, score, bar in zip(self.classes, best, thresholds.image)
         ]
         remedy = "Train the teachers for longer, or set lower image_thresholds and box_thresholds in rpg.filter."

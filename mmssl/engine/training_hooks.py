@@ -41,7 +41,7 @@ class ResumeHook(Hook):
         if self.interval and runner.iter:
             # The loop would load and discard one batch for each step done.
             sampler = getattr(loop.dataloader.batch_sampler, "sampler", loop.dataloader.sampler)
-            sampler.start = runner.iter * sampler.total // runner.max_iters
+            sampler.done = runner.iter * sampler.total // runner.max_iters
             loop.dataloader_iterator = itertools.chain([None] * runner.iter, loop.dataloader)
         # Mode switches wait for one exact epoch, and never happen once it has been missed.
         switches, epoch = [hook for hook in runner.hooks if hasattr(hook, "num_last_epochs")], runner.epoch

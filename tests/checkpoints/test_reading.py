@@ -132,3 +132,13 @@ def test_safetensors(tmp_path):
     path.write_bytes(path.read_bytes()[:-1])
     with pytest.raises(MmsslError, match="cut off"):
         read_checkpoint(path)
+
+
+def test_mmengine_gets_no_config_to_execute(tmp_path):
+    from mmengine.runner import CheckpointLoader
+
+    from mmssl.compat.checkpoints import use_safe_checkpoints
+
+    torch.save(dict(meta=dict(config="raise SystemExit", epoch=3)), tmp_path / "last.pth")
+    use_safe_checkpoints()
+    assert CheckpointLoader.load_checkpoint(str(tmp_path / "last.pth"))["meta"] == dict(epoch=3)

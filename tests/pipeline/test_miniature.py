@@ -113,7 +113,7 @@ def test_new_thresholds_reuse_the_predictions(moved):
 def test_thresholds_above_every_score_show_the_best_scores(finished, scenes, tmp_path):
     teachers = [str(finished[1] / "teacher_1" / "weights.pth")]
     config = write_config(tmp_path, scenes, teachers=teachers, rpg=dict(filter=dict(image_thresholds=0.99, **ANY_BOX)))
-    with pytest.raises(SystemExit, match=r"Car: best score 0\.\d+; threshold 0\.990"):
+    with pytest.raises(SystemExit, match=r"Car: best score 0\.\d+; threshold 0\.99"):
         mmssl("train", config)
     assert (tmp_path / "run" / "teacher_1" / "weights.pth").read_bytes() == (tmp_path / "run" / "best.pth").read_bytes()
     assert not read(tmp_path, "run/summary.json")["finished"] and (tmp_path / "run" / "report.html").exists()

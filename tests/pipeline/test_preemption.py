@@ -10,7 +10,7 @@ import signal
 import numpy as np
 import pytest
 import torch
-from miniature import mmssl, read, write_config
+from miniature import free_port, mmssl, read, tool, write_config
 
 KILLS = int(os.environ.get("MMSSL_KILLS", 4))
 BY_EPOCH = """
@@ -114,6 +114,15 @@ def test_sigterm_stops_an_iteration_based_run_resumably(scenes, tmp_path):
     assert finish(launch(config, "step", 12, signal.SIGTERM)) == -signal.SIGTERM
     assert finish(launch(config)) == 0
     check_history(tmp_path, steps=4, repeatable=1)
+
+
+def test_a_moved_run_resumes_on_more_ranks_with_its_steps(scenes, tmp_path):
+    config = write_config(tmp_path, scenes, BY_EPOCH, num_teachers=1, num_rounds=1)
+    assert finish(launch(config, "step", 9 + 8)) == -signal.SIGKILL  # in the round's last epoch
+    moved = (tmp_path / "run").rename(tmp_path / "moved")
+    output = tool("dist_train.sh", config, 2, "--work-dir", moved, "--resume", PORT=free_port()).stdout
+    assert "teacher_1 is already finished" in output and "resumed epoch: 2, iter: 6" in output
+    assert [stage["steps"] for stage in read(moved, "summary.json")["stages"]] == [9, 9]
 
 
 def test_two_launches_share_the_work(scenes, tmp_path):

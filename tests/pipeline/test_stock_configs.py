@@ -60,6 +60,8 @@ def shrunk(name, scenes, folder):
             cfg.model.neck.in_channels = [8, 16, 32, 64][-len(cfg.model.neck.in_channels) :]
         if type_name(part) in ("FPN", "RetinaHead", "RPNHead", "SingleRoIExtractor", "Shared2FCBBoxHead"):
             part.update({key: 16 for key in ("in_channels", "feat_channels", "out_channels") if part.get(key) == 256})
+        if type_name(part) in ("CSPDarknet", "YOLOXPAFPN", "YOLOXHead") and name.startswith("mmdet"):
+            part["norm_cfg"] = dict(type="BN", momentum=1.0)  # or stale statistics make every box infinite
         part.update({"num_layers": 1} if "num_layers" in part else {})
     for split, file in (("train", "labeled"), ("val", "val")):
         loader = cfg[f"{split}_dataloader"]
@@ -84,6 +86,7 @@ SHORT = [
     "--cfg-options",
     *("train_cfg." + option for option in ("num_folds=2", "num_teachers=1", "num_rounds=1", "round_steps=4")),
     "train_cfg.max_pool=4",
+    "train_cfg.labeled_share=0.85",  # assigners are slow on an untrained teacher's thousand boxes
     *(f"train_cfg.rpg.filter.{key}={value}" for key, value in ANY_BOX.items()),
 ]
 
