@@ -19,7 +19,7 @@ from mmssl.labels.screening import can_save_work, draw_sample, fit_gate
 from mmssl.labels.selection import ScoreHistogram, take_disputed
 from mmssl.labels.thresholds import ClassThresholdFilter, Evidence, Thresholds
 
-SCREENING_MISSES = 0.03  # the share of the kept images that all gates together may be expected to lose
+SCREENING_MISSES = 0.04  # the share of the kept images that all gates together may be expected to lose
 GATE_CANDIDATES = 200_000
 REVIEW_IMAGES = 100
 HISTOGRAM_BINS = 50
@@ -77,9 +77,9 @@ class Labeling:
         return on_first_rank(partial(self._select, candidates, thresholds, wanted, levels, recall))
 
     def _levels(self) -> list[int]:
-        """One view, two, one of each member, and two of each."""
+        """One, two and three views, and as many of each member."""
         members = len(self.ensemble.members)
-        return sorted(level for level in {1, 2, members, 2 * members} if level <= self.store.final / 2)
+        return sorted(level for level in {1, 2, 3, members, 2 * members, 3 * members} if level <= 0.6 * self.store.final)
 
     def _fill(self, level: int, images: np.ndarray, task: str) -> None:
         self.store.fill(self.ensemble, level, images, self.sources, self.in_use, task)

@@ -2,8 +2,8 @@
 
 A random sample gets every view, which shows how far scores still move after each level. Replaying those
 moves on the remaining images simulates the final selection, and the margin is set so that almost all
-images that it keeps are passed on. Scores are compared as square roots, where moves are about equally
-large for weak and strong boxes.
+images that it keeps are passed on. Scores are compared as square roots, and in units of how far each
+class's scores move near its threshold.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-NEIGHBOURS = 24
+NEIGHBOURS = 12  # the fewest sample images, of the nearest scores, whose moves an image draws from
 SIMULATED_SCORES = 2_000_000
 
 Select = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -34,14 +34,18 @@ def can_save_work(pool_size: int, wanted: int, num_views: int) -> bool:
 
 @dataclass
 class Gate:
-    """Passes an image whose partial score comes within `margin` of some class's `bars`."""
+    """Passes an image whose partial score comes within `margin` `spreads` of some class's `bars`."""
 
     bars: np.ndarray
-    margin: float
-    recall: float  # the estimated share of the finally kept images that pass
+    spreads: np.ndarray
+    margin: float = np.inf
+    recall: float = 1.0  # the estimated share of the finally kept images that pass
+
+    def shortfalls(self, partial: np.ndarray) -> np.ndarray:
+        return ((self.bars - np.sqrt(partial)) / self.spreads).min(1)
 
     def passes(self, partial: np.ndarray) -> np.ndarray:
-        return (np.sqrt(partial) - self.bars).max(1) >= -self.margin
+        return self.shortfalls(partial) <= self.margin
 
 
 def fit_gate(
@@ -56,22 +60,26 @@ def fit_gate(
     order = before.argsort(0)
     moves = np.take_along_axis(np.sqrt(sample_final) - before, order, 0)
     before = np.take_along_axis(before, order, 0)
-    span = min(NEIGHBOURS, len(before))
+    span = min(max(NEIGHBOURS, len(before) // 40), len(before))
     classes = np.arange(partial.shape[1])
-    first = np.column_stack([np.searchsorted(before[:, c], now[:, c]) for c in classes])
-    first = (first - span // 2).clip(0, len(before) - span)
 
+    def first_neighbour(roots: np.ndarray) -> np.ndarray:
+        places = np.column_stack([np.searchsorted(before[:, c], roots[:, c]) for c in classes])
+        return (places - span // 2).clip(0, len(before) - span)
+
+    first = first_neighbour(now)
     kept, thresholds = [], []
     for _ in range(int(np.clip(SIMULATED_SCORES // partial.size, 1, 20))):
         move, other = (moves[first + rng.integers(span, size=now.shape), classes] for _ in range(2))
         # A small sample lacks the largest moves; the second draw widens the tails.
-        final = (now + move + (other - move) * rng.normal(0, 0.25, now.shape)).clip(0, 1) ** 2
+        final = (now + move + (other - move) * rng.normal(0, 0.1, now.shape)).clip(0, 1) ** 2
         indices, image_thresholds = select(final)
         kept.append(indices)
         thresholds.append(image_thresholds)
-    bars = np.sqrt(np.median(thresholds, 0)) - moves[-span:].mean(0)
-    shortfalls = (bars - now[np.concatenate(kept)]).min(1)
-    if not len(shortfalls):
-        return Gate(np.zeros_like(bars), 0.0, 1.0)
-    margin = float(np.quantile(shortfalls, recall, method="higher"))
-    return Gate(bars, margin, float((shortfalls <= margin).mean()))
+    bars = np.sqrt(np.median(thresholds, 0))
+    near = moves[first_neighbour(bars[None]) + np.arange(span)[:, None], classes]
+    gate = Gate(bars - near.mean(0), near.std(0) + 0.003)
+    if len(shortfalls := gate.shortfalls(partial[np.concatenate(kept)])):
+        gate.margin = float(np.quantile(shortfalls, recall, method="higher"))
+        gate.recall = float((shortfalls <= gate.margin).mean())
+    return gate

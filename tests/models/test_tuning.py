@@ -29,13 +29,15 @@ def test_folding_keeps_the_features_and_leaves_the_joins():
     cfg = read_config(CONFIGS / "_base_/models/yolov4_p5.py").model
     for part in ("backbone", "neck", "bbox_head"):
         cfg[part].widen_factor = 0.0625
-    model = build_model(cfg)
+    torch.manual_seed(0)
+    model, double = build_model(cfg).double(), dict(dtype=torch.float64)
     with torch.no_grad():
-        model.extract_feat(torch.rand(2, 3, 64, 64))
-        folded, images = fold_batch_norm(model.eval(), torch.rand(1, 3, 64, 64)), torch.rand(1, 3, 96, 64)
+        model.extract_feat(torch.rand(2, 3, 64, 64, **double))
+        folded = fold_batch_norm(model.eval(), torch.rand(1, 3, 64, 64, **double))
+        images = torch.rand(1, 3, 96, 64, **double)
         assert (count_norms(model), count_norms(folded)) == (155, 10)
         for ours, stock in zip(folded.extract_feat(images), model.extract_feat(images)):
-            assert torch.allclose(ours, stock, atol=1e-4)
+            assert torch.allclose(ours, stock, atol=1e-6)
 
 
 @pytest.mark.parametrize("reuse", [False, True])
