@@ -12,7 +12,7 @@ from mmcv.transforms import BaseTransform
 from mmdet.structures.bbox import HorizontalBoxes
 from numpy.random import rand, randint, uniform
 
-from mmssl.datasets.tiles import GREY, ImageCache, Tile, affine, draw, jitter_colours, visible_boxes
+from mmssl.datasets.tiles import GREY, ImageCache, Tile, affine, draw, finish_colours, visible_boxes
 from mmssl.errors import MmsslError
 from mmssl.registry import TRANSFORMS
 
@@ -63,11 +63,9 @@ class TiledSample(BaseTransform):
             share = np.random.beta(8, 8)
             cv2.addWeighted(image, share, other, 1 - share, 0, image)
             rows = np.vstack([rows, other_rows])
-        if any(self.hsv_gains):
-            jitter_colours(image, self.hsv_gains)
         rows = rows[rows[:, 5] == 0]  # MMYOLO's collate function cannot carry ignore flags
         results.update(
-            img=image,
+            img=finish_colours(image, self.hsv_gains),
             img_shape=image.shape[:2],
             ori_shape=(results["height"], results["width"]),
             gt_bboxes=HorizontalBoxes(rows[:, :4].astype(np.float32)),

@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 
 from mmssl.io.images import read_image
+from mmssl.labels.compiling import compiled
 
 GREY = 114
 
@@ -51,18 +52,28 @@ def affine(scale: float = 1, x: float = 0, y: float = 0, degrees: float = 0) -> 
     return np.array([[cos, -sin, x], [sin, cos, y], [0, 0, 1]])
 
 
-def map_boxes(boxes: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-    """The upright boxes around the mapped `xyxy` boxes."""
-    centres = (boxes[:, :2] + boxes[:, 2:]) / 2 @ matrix[:2, :2].T + matrix[:2, 2]
-    halves = (boxes[:, 2:] - boxes[:, :2]) / 2 @ np.abs(matrix[:2, :2]).T
-    return np.hstack([centres - halves, centres + halves])
+@compiled
+def _map_box(box: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """The upright box around the mapped `xyxy` box."""
+    mapped = np.empty(4)
+    for axis in range(2):
+        row = matrix[axis]
+        centre = (row[0] * (box[0] + box[2]) + row[1] * (box[1] + box[3])) / 2 + row[2]
+        half = (abs(row[0]) * (box[2] - box[0]) + abs(row[1]) * (box[3] - box[1])) / 2
+        mapped[axis], mapped[axis + 2] = centre - half, centre + half
+    return mapped
+
+
+@compiled
+def _clip(box: np.ndarray, x0: float, y0: float, x1: float, y1: float) -> np.ndarray:
+    return np.minimum(np.maximum(box, np.array([x0, y0, x0, y0])), np.array([x1, y1, x1, y1]))
 
 
 def draw(canvas: np.ndarray, tile: Tile, cache: ImageCache) -> None:
     """Warp a tile into the canvas. One that falls outside is not even decoded."""
     height, width = canvas.shape[:2]
-    area = map_boxes(np.array([tile.window]), tile.matrix)[0].round().clip(0, [width, height] * 2)
-    left, top, right, bottom = area.astype(int)
+    area = _clip(_map_box(np.array(tile.window), tile.matrix), 0.0, 0.0, float(width), float(height))
+    left, top, right, bottom = map(round, area.tolist())
     if left == right or top == bottom:
         return
     _, image = cache.read(tile.record["img_path"], math.hypot(*tile.matrix[0, :2]))
@@ -81,26 +92,37 @@ def visible_boxes(tile: Tile, size_wh: tuple[int, int], min_area_ratio: float) -
     rows = np.array(
         [[*box["bbox"], box["bbox_label"], box["ignore_flag"]] for box in tile.record["instances"]], np.float64
     ).reshape(-1, 6)
-    whole = map_boxes(rows[:, :4], tile.matrix)
-    inside = rows[:, :4].clip(tile.window[:2] * 2, tile.window[2:] * 2)
-    seen = map_boxes(inside, tile.matrix).clip(0, size_wh * 2)
-    sides = seen[:, 2:] - seen[:, :2]
-    keep = (
-        (inside[:, 2:] > inside[:, :2]).all(1)
-        & (sides.min(1) > 2)
-        & (sides.max(1) < 20 * sides.min(1))
-        & (sides.prod(1) > min_area_ratio * (whole[:, 2:] - whole[:, :2]).prod(1))
-    )
-    return np.hstack([seen, rows[:, 4:]])[keep]
+    return _visible(rows, np.array(tile.window), tile.matrix, float(size_wh[0]), float(size_wh[1]), min_area_ratio)
 
 
-def jitter_colours(image: np.ndarray, hsv_gains: tuple[float, float, float]) -> None:
-    """Multiply hue, saturation and value by random gains, in place."""
-    table = np.arange(256)[:, None] * (1 + np.random.uniform(-1, 1, 3) * hsv_gains)
-    table[:, 0] %= 180
-    lookup = table.clip(0, 255).astype(np.uint8)[None]
+@compiled
+def _visible(
+    rows: np.ndarray, window: np.ndarray, matrix: np.ndarray, width: float, height: float, min_area_ratio: float
+) -> np.ndarray:
+    kept = 0
+    for row in rows:
+        whole, inside = _map_box(row[:4], matrix), _clip(row[:4], window[0], window[1], window[2], window[3])
+        seen = _clip(_map_box(inside, matrix), 0.0, 0.0, width, height)
+        short, long = min(seen[2] - seen[0], seen[3] - seen[1]), max(seen[2] - seen[0], seen[3] - seen[1])
+        enough = short * long > min_area_ratio * (whole[2] - whole[0]) * (whole[3] - whole[1])
+        if inside[2] > inside[0] and inside[3] > inside[1] and short > 2 and long < 20 * short and enough:
+            for column in range(6):
+                rows[kept, column] = seen[column] if column < 4 else row[column]
+            kept += 1
+    return rows[:kept]
+
+
+def finish_colours(image: np.ndarray, hsv_gains: tuple[float, float, float]) -> np.ndarray:
+    """The image with hue, saturation and value multiplied by random gains.
+
+    The result is stored plane by plane, as `PackDetInputs` wants it, which then need not copy it.
+    """
+    gains = np.diag(1 + np.random.uniform(-1, 1, 3) * hsv_gains).astype(np.float32)
+    planes = np.empty((3, *image.shape[:2]), np.uint8)
     for top in range(0, len(image), 64):  # in strips, which stay in the processor's cache
         strip = image[top : top + 64]
-        cv2.cvtColor(strip, cv2.COLOR_BGR2HSV, strip)
-        cv2.LUT(strip, lookup, strip)
-        cv2.cvtColor(strip, cv2.COLOR_HSV2BGR, strip)
+        if any(hsv_gains):
+            hsv = cv2.transform(cv2.cvtColor(strip, cv2.COLOR_BGR2HSV), gains)
+            strip = cv2.cvtColor(hsv, cv2.COLOR_HSV2BGR)
+        cv2.split(strip, list(planes[:, top : top + 64]))
+    return planes.transpose(1, 2, 0)

@@ -79,7 +79,9 @@ class Labeling:
     def _levels(self) -> list[int]:
         """One, two and three views, and as many of each member."""
         members = len(self.ensemble.members)
-        return sorted(level for level in {1, 2, 3, members, 2 * members, 3 * members} if level <= 0.6 * self.store.final)
+        return sorted(
+            level for level in {1, 2, 3, members, 2 * members, 3 * members} if level <= 0.6 * self.store.final
+        )
 
     def _fill(self, level: int, images: np.ndarray, task: str) -> None:
         self.store.fill(self.ensemble, level, images, self.sources, self.in_use, task)

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from mmssl.datasets.mosaic import CropMosaic, FastMosaic
-from mmssl.datasets.tiles import ImageCache
+from mmssl.datasets.tiles import ImageCache, finish_colours
 
 BOXES = [[100, 80, 220, 200], [400, 240, 600, 400]]
 
@@ -74,3 +74,15 @@ def test_the_cache_keeps_to_its_budget_and_never_blurs(tmp_path):
     assert cache.read(path, 0.5)[1].shape == (240, 320, 3)
     assert cache.read(path, 0.6)[1].shape == (480, 640, 3)
     assert cache.read(path, 0.1)[1] is cache.read(path, 0.5)[1] and cache.room >= 0
+
+
+def test_colour_jitter_equals_mmyolos():
+    from mmyolo.datasets.transforms import YOLOv5HSVRandomAug
+
+    image = np.random.default_rng(0).integers(0, 256, (100, 40, 3), np.uint8)
+    for seed in range(5):
+        np.random.seed(seed)
+        ours = finish_colours(image, (0.015, 0.7, 0.4))
+        np.random.seed(seed)
+        difference = np.abs(ours.astype(int) - YOLOv5HSVRandomAug()(dict(img=image.copy()))["img"])
+        assert difference.mean() < 1.5 and difference.max() <= 12  # it truncates where we round
