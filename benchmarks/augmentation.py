@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 
 import cv2
 import numpy as np
+import torch
 from mmengine.registry import DATASETS, init_default_scope
 
 from benchmarks.timing import Row, agree_within, side_by_side, table
@@ -46,8 +48,10 @@ def compare(photos: Path, job: str, side: int, samples: int, **settings: float) 
 
 def rows() -> list[Row]:
     init_default_scope("mmyolo")
-    cv2.setNumThreads(0)  # as in a loader's worker
-    with tempfile.TemporaryDirectory() as scratch:
+    cv2.setNumThreads(0)
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as afterwards:
+        afterwards.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(1)  # as in a loader's worker
         large = write_photos(Path(scratch, "large"), 12, (1920, 1080))
         small = write_photos(Path(scratch, "small"), 60, (512, 288))
         return [

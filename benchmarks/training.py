@@ -13,7 +13,7 @@ from mmssl.compat.config_tree import dicts_in
 from mmssl.compat.runner import fresh_runner
 from mmssl.engine.config import load_config, read_config
 
-SIDE, BATCH, EPOCHS = 320, 16, 2
+SIDE, BATCH, EPOCHS = 320, 16, 3
 
 
 def time_epoch(data_root: str, tuned: bool, workers: int) -> tuple[float, float]:
