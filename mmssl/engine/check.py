@@ -53,8 +53,7 @@ def describe_run(cfg: Config, world_size: int, scratch: Path) -> Iterator[str]:
             rows.append([f"{stage.name} (given)", "-", "-", "-"])
             continue
         labeled = len(data.training_images(stage, options).images)
-        rpg = run.first_rpg if stage.number == 1 else run.later_rpg
-        pseudo = 0 if stage.kind == "teacher" else rpg.filter.wanted(pool_size, len(data.labeled.images))
+        pseudo = 0 if stage.kind == "teacher" else run.rpg(stage).filter.wanted(pool_size, len(data.labeled.images))
         steps = run.recipe(stage).schedule(labeled + pseudo, len(data.labeled.images), world_size).steps
         bound = "up to " * bool(pseudo and options.round_epochs)
         rows.append(

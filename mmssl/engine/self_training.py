@@ -136,7 +136,7 @@ class SelfTraining:
             "teachers": digest([member.digest for member in self._members(stage)]),
             "pool": self.context.pool.digest,
             "groups": digest([options.group_field, options.group_pattern]),
-            "rpg": digest([rpg, self._rpg(stage).outside_digests()]),
+            "rpg": digest([rpg, self.rpg(stage).outside_digests()]),
             "labeled_share": digest(options.labeled_share),
             "labeled_finish": digest(options.labeled_finish),
         }
@@ -146,7 +146,7 @@ class SelfTraining:
             raise MmsslError(f"{by.name} needs {needed.name}, which is not finished. Add it to train_cfg.stages.")
         return record
 
-    def _rpg(self, stage: Stage) -> RPGHook:
+    def rpg(self, stage: Stage) -> RPGHook:
         return self.first_rpg if stage.number == 1 else self.later_rpg
 
     def _members(self, stage: Stage) -> list[Member]:
@@ -157,9 +157,9 @@ class SelfTraining:
         """With the last round's stored predictions, where they cover the whole pool."""
         assert self.context is not None
         last = stage.previous
-        if last.kind == "teacher" or not self._rpg(last).can_pass_on(self._members(last), self.context):
+        if last.kind == "teacher" or not self.rpg(last).can_pass_on(self._members(last), self.context):
             return self.context
-        stores = self._rpg(last).stores(self._members(last), self._context(last), self.folder.of(last) / "predictions")
+        stores = self.rpg(last).stores(self._members(last), self._context(last), self.folder.of(last) / "predictions")
         return replace(self.context, earlier=stores) if stores["pool"].folder.exists() else self.context
 
     def _finish(self, stage: Stage, record: dict[str, Any]) -> None:
@@ -192,7 +192,7 @@ class SelfTraining:
     def _label(self, stage: Stage) -> Labels:
         folder = self.folder.of(stage)
         say(f"{stage.name}: labelling the pool.")
-        labels = self._rpg(stage).label(self._members(stage), self._context(stage), folder / "predictions")
+        labels = self.rpg(stage).label(self._members(stage), self._context(stage), folder / "predictions")
         if self.pool_truth:
             for name, quality in label_quality(labels.pseudo, self.pool_truth).items():
                 labels.record["classes"][name].update(quality)
