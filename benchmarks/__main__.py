@@ -3,13 +3,13 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import augmentation, fusion, labeling, scoring, training
+from benchmarks import augmentation, fusion, labeling, large, scoring, training
 from benchmarks.timing import table
 from mmssl.cli.train import train
 from mmssl.engine.config import load_config
 from mmssl.io.pool import iter_pool
 
-JOBS = ("fusion", "scoring", "augmentation", "training", "labeling")
+JOBS = ("fusion", "scoring", "augmentation", "training", "labeling", "large")
 
 
 def road_teachers(data_root: str, work_dir: str) -> list[Path]:
@@ -28,9 +28,8 @@ def main() -> None:
     parser.add_argument("--teachers", default="work_dirs/roads_teachers", help="where their five teachers are kept")
     parser.add_argument("--exhaustive", action="store_true", help="also measure screening's true recall (slow)")
     args = parser.parse_args()
-    rows = [
-        row for job in (fusion, scoring, augmentation) if job.__name__.split(".")[1] in args.jobs for row in job.rows()
-    ]
+    generated = dict(fusion=fusion, scoring=scoring, augmentation=augmentation, large=large)
+    rows = [row for name, job in generated.items() if name in args.jobs for row in job.rows()]
     if not Path(args.data_root, "annotations").is_dir():
         print(f"There are no road images in {args.data_root}, so training and labeling are left out.")
     else:

@@ -61,7 +61,7 @@ def arm_settings(arm: str, cfg: Config, truth: str, labeled: int) -> dict[str, A
     if arm == "ours":
         return {}
     if arm == "true boxes":
-        rpg = dict(_delete_=True, type="mmssl.TrueBoxes", truth=truth, image_dir=cfg.train_cfg.get("image_dir"))
+        rpg = dict(type="mmssl.TrueBoxes", truth=truth, image_dir=cfg.train_cfg.get("image_dir"))
         return dict(baseline=False, pool_truth=None, rpg=rpg)
     # The paper's thresholds belong to its teacher. These are set for ours, by the same hold-out as our own.
     selection = dict(num_images=round(PAPER_KEPT_PER_LABELED * labeled), uncertain_thresholds=False)

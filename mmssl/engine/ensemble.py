@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
@@ -18,6 +19,7 @@ from mmssl.engine.predictor import Input, Predictor
 from mmssl.io.images import UnreadableImage, read_image
 from mmssl.io.records import Detections, PoolImage
 from mmssl.labels.dispute import dispute
+from mmssl.labels.focus import focused
 
 Fusion = Callable[[Sequence[Detections], Sequence[float]], Detections]
 IN_USE = "a copy of a labelled, hold-out or test image"
@@ -56,6 +58,7 @@ class Ensemble:
     """Fuses each member's sizes, then the members. Models load when the first image needs them.
 
     `views` come in the order in which screening wants them: the weightiest size of every member first.
+    With a `focus`, a view's weight also depends on how large each box looks in it.
     """
 
     members: Sequence[Member]
@@ -64,6 +67,7 @@ class Ensemble:
     batch_size: int
     max_boxes: int
     score_floor: float | None
+    focus: float | None = None
 
     @cached_property
     def predictors(self) -> list[Predictor]:
@@ -87,7 +91,7 @@ class Ensemble:
             for (chunk, preparing), _ in pairwise(started()):
                 self._predict(chunk, list(preparing), num_views)
                 yield from fusing
-                fusing = threads.map(self._fuse, chunk)
+                fusing = threads.map(self._conclude, chunk)
             yield from fusing
 
     def _prepare(
@@ -125,27 +129,33 @@ class Ensemble:
     def _predict(self, chunk: list[Outcome], inputs: list[dict[int, Input]], num_views: int) -> None:
         for index, view in enumerate(self.views[:num_views]):
             waiting = [(outcome, own[index]) for outcome, own in zip(chunk, inputs) if index in own]
-            found = self.predictors[view.member].predict([item for _, item in waiting], self.batch_size)
+            # An enlarged view gets smaller batches, so that it needs no more memory than the test size.
+            growth = max(1, view.size**2) if isinstance(view.size, float) else 1
+            batch_size = math.ceil(self.batch_size / growth)
+            found = self.predictors[view.member].predict([item for _, item in waiting], batch_size)
             for (outcome, _), detections in zip(waiting, found):
                 outcome.views[index] = detections
                 outcome.passes += 1
 
-    def _fuse(self, outcome: Outcome) -> Outcome:
-        if outcome.skipped:
-            return outcome
+    def fuse(self, outcome: Outcome, focus: float | None) -> tuple[Detections, list[Detections]]:
+        """The fusion of all that is known about an image, and the last step's sources."""
         sources = list(outcome.others)
         for number, member in enumerate(self.members):
-            own = [
-                (outcome.views[i], self.views[i].weight)
-                for i in sorted(outcome.views)
-                if self.views[i].member == number
-            ]
-            if own:
-                sources.append((self._fuse_sources(own), member.weight))
+            if own := [index for index in sorted(outcome.views) if self.views[index].member == number]:
+                found, weights = [outcome.views[i] for i in own], [self.views[i].weight for i in own]
+                if focus:
+                    zooms = [self.predictors[number].geometry.zoom(outcome.size_wh, self.views[i].size) for i in own]
+                    found = focused(found, weights, zooms, focus)
+                sources.append((self._fuse_sources(list(zip(found, weights))), member.weight))
         fused = self._fuse_sources(sources)
-        outcome.fused = fused[fused.scores >= (self.score_floor or 0)][: self.max_boxes]
-        rivals = [found for found, _ in sources] if len(sources) > 1 else list(outcome.views.values())
-        outcome.dispute = dispute(outcome.fused, rivals)
+        if focus:  # the views' boxes differ a little in size, and so their shares may add up to more than 1
+            fused = replace(fused, scores=fused.scores.clip(max=1))
+        return fused[fused.scores >= (self.score_floor or 0)][: self.max_boxes], [found for found, _ in sources]
+
+    def _conclude(self, outcome: Outcome) -> Outcome:
+        if not outcome.skipped:
+            outcome.fused, sources = self.fuse(outcome, self.focus)
+            outcome.dispute = dispute(outcome.fused, sources if len(sources) > 1 else list(outcome.views.values()))
         return outcome
 
     def _fuse_sources(self, sources: list[tuple[Detections, float]]) -> Detections:

@@ -145,6 +145,7 @@ class Labeling:
             "pool_images": len(candidates),
             "images": len(pseudo.images),
             "views": final,
+            "focus": self.ensemble.focus,
             "passes": sum(
                 int(p.sum()) for level in [*levels, final] for p in self.store.column(level, "passes", everything)
             ),

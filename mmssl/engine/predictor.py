@@ -46,16 +46,23 @@ class Geometry:
     divisor: int
     fill: tuple[int, ...]
 
-    def prepare(self, image: np.ndarray, size: float, flip: bool) -> Input:
+    def content_wh(self, original_wh: tuple[int, int], size: float) -> tuple[int, int]:
         """A whole `size` is the new length of the scale's long side; a float is a factor."""
-        height, width = image.shape[:2]
+        width, height = original_wh
         bounds = np.array(self.scale or (width, height), float)
         bounds *= size / bounds.max() if isinstance(size, int) else size
         if self.either_way:
             bounds = np.sort(bounds)[:: -1 if width > height else 1]
         if self.keep_ratio:
             bounds = (bounds / (width, height)).min() * np.array([width, height])
-        new_width, new_height = (max(1, int(side + 0.5)) for side in bounds)
+        return max(1, int(bounds[0] + 0.5)), max(1, int(bounds[1] + 0.5))
+
+    def zoom(self, original_wh: tuple[int, int], size: float) -> float:
+        return math.sqrt(math.prod(self.content_wh(original_wh, size)) / math.prod(original_wh))
+
+    def prepare(self, image: np.ndarray, size: float, flip: bool) -> Input:
+        height, width = image.shape[:2]
+        new_width, new_height = self.content_wh((width, height), size)
         if (new_width, new_height) != (width, height):
             image = cv2.resize(image, (new_width, new_height), interpolation=cv2.INTER_LINEAR)
         if flip:

@@ -17,6 +17,7 @@ from mmengine.runner import Runner
 
 from mmssl.compat.config_tree import dicts_in, type_name
 from mmssl.engine.ensemble import Ensemble, Member, View
+from mmssl.engine.holdout import calibrate, fit_focus
 from mmssl.engine.labeling import Labeling, Labels
 from mmssl.engine.options import refuse_unknown
 from mmssl.engine.outside import Outside, results_source, stored_source
@@ -24,17 +25,15 @@ from mmssl.engine.ranks import on_first_rank
 from mmssl.engine.sources import inference_loader, leaves
 from mmssl.engine.store import PredictionStore, Source
 from mmssl.errors import MmsslError
-from mmssl.evaluation.scoring import match
-from mmssl.io.digest import digest, file_digest
+from mmssl.io.digest import annotations_digest, digest, file_digest
 from mmssl.io.pool import iter_pool
 from mmssl.io.pool_index import PoolIndex
 from mmssl.io.records import Annotations, Id, PoolImage
-from mmssl.labels.calibration import Calibration
 from mmssl.labels.screening import can_save_work
 from mmssl.labels.thresholds import ClassThresholdFilter
 from mmssl.registry import HOOKS, TASK_UTILS
 
-DEFAULT_SIZES, DEFAULT_WEIGHTS = (0.8125, 1.0, 1.1875), (1, 2, 1)
+DEFAULT_SIZES, DEFAULT_WEIGHTS = (0.5, 0.71, 1.0, 1.41, 2.0), (1, 2, 3, 2, 1)
 SCORE_FLOOR = 0.01
 
 
@@ -61,7 +60,7 @@ class RPGHook(Hook):
     Args:
         unlabeled: The pool, with its images under `image_dir`. The loop supplies its own.
         sizes: The long side of each view in pixels or, as floats, relative to the test pipeline's.
-        size_weights: Each size's weight in the fusion.
+        size_weights: Each size's weight in the fusion. By default it also depends on each box's size.
         flip: Mirror every second size. By default, if training mirrors images.
         fusion: `WeightedBoxesFusion` or `EnsembleBoxesFusion`.
         filter: The settings of `ClassThresholdFilter`.
@@ -89,6 +88,7 @@ class RPGHook(Hook):
         self.unlabeled, self.image_dir = unlabeled, image_dir
         self.sizes = DEFAULT_SIZES if sizes is None else tuple(np.atleast_1d(np.array(sizes, object)))
         self.size_weights = size_weights or (DEFAULT_WEIGHTS if sizes is None else (1,) * len(self.sizes))
+        self.fits_focus = not size_weights and len(self.sizes) > 1
         if len(self.sizes) != len(self.size_weights) or not min(*self.sizes, *self.size_weights, batch_size) > 0:
             raise MmsslError(
                 f"rpg needs positive sizes with a positive weight each, not {self.sizes} with {self.size_weights}."
@@ -143,11 +143,10 @@ class RPGHook(Hook):
         on_first_rank(lambda: _remove_others(folder, [store.folder for store in stores.values()]))
         calibration = None
         if context.holdout:
-            store, everything = stores["holdout"], np.ones(len(context.holdout.images), bool)
-            store.fill(
-                ensemble, store.final, everything, self._sources("holdout", store, context), (), "Measuring precision"
-            )
-            calibration = _calibrate(store, context.holdout)
+            store = stores["holdout"]
+            if self.fits_focus:
+                ensemble.focus = fit_focus(ensemble, store, context.holdout)
+            calibration = calibrate(ensemble, store, context.holdout, self._sources("holdout", store, context))
         return Labeling(
             ensemble,
             stores["pool"],
@@ -182,6 +181,7 @@ class RPGHook(Hook):
         ]
         pools = {"pool": context.pool}
         if holdout := context.holdout:
+            shaping += [annotations_digest(holdout)] if self.fits_focus else []
             images = [PoolImage(image.id, image.path, image.file_name, {}) for image in holdout.images]
             pools["holdout"] = on_first_rank(lambda: PoolIndex.build(images, folder / "holdout.jsonl"))
         return {
@@ -234,14 +234,6 @@ def _trains_on_mirror_images(cfg: Config) -> bool:
         or (type_name(step) in ("FastMosaic", "CropMosaic") and step.get("flip_prob", 0.5))
         for step in dicts_in(cfg.get("train_dataloader"))
     )
-
-
-def _calibrate(store: PredictionStore, holdout: Annotations) -> Calibration:
-    """A box counts as right at IoU 0.5: the question is whether there is such an object."""
-    outcomes = store.outcomes(np.ones(len(store.pool), bool))
-    matches = match(holdout, {outcome.image.id: outcome.fused for outcome in outcomes}, 0.5)
-    kept = ~matches.ignored
-    return Calibration(matches.scores[kept], matches.labels[kept], matches.hit[kept], matches.truths.sum(0))
 
 
 def _remove_others(folder: Path, current: list[Path]) -> None:

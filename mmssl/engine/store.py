@@ -20,6 +20,7 @@ from mmssl.io.records import Detections, PoolImage
 # Gives a shard's detections by pool index, with the source's weight. An absent image gets no vote.
 Source = Callable[[range, dict[int, PoolImage]], dict[int, tuple[Detections, float]]]
 FUSED = -1  # in place of a view's index
+SURVEY = 0  # in place of a level: all views, kept apart, so that ways to fuse them can be tried
 _TYPES = {
     # One row an image.
     "indices": np.int64,
@@ -63,7 +64,7 @@ class PredictionStore:
                 jobs.append((shard, missing))
         progress = Progress(task, sum(len(missing) for _, missing in jobs))
         begun = chain.from_iterable(self._begin(level, shard, missing.tolist(), sources) for shard, missing in jobs)
-        finished = ensemble.run(begun, level, in_use)
+        finished = ensemble.run(begun, self.final if level == SURVEY else level, in_use)
         for shard, missing in jobs:
             outcomes = self.read(level, shard)
             for index, outcome in zip(missing.tolist(), islice(finished, len(missing))):
@@ -75,13 +76,14 @@ class PredictionStore:
 
     def _begin(self, level: int, shard: range, indices: list[int], sources: list[Source]) -> Iterator[Outcome]:
         images = self.pool.read(shard)
-        lower = [self.read(below, shard) for below in range(1, level)]
+        lower = [self.read(below, shard) for below in range(SURVEY, level)]
         others = [source(shard, images) for source in sources]
         for index in indices:
             outcome = Outcome(images[index], others=[found[index] for found in others if index in found])
             for known in lower:
                 if index in known:
                     outcome.views.update(known[index].views)
+                    outcome.size_wh = known[index].size_wh
             yield outcome
 
     def _write(self, level: int, shard: range, outcomes: dict[int, Outcome]) -> None:
@@ -147,11 +149,11 @@ class PredictionStore:
                     outcomes[indices[row]].views[view] = found[end - count : end]
         return outcomes
 
-    def outcomes(self, only: np.ndarray) -> Iterator[Outcome]:
-        """The fully predicted images of the mask, in the pool's order."""
+    def outcomes(self, only: np.ndarray, level: int | None = None) -> Iterator[Outcome]:
+        """The images of the mask that have reached the level, by default the final one, in the pool's order."""
         for shard in self.pool.shards:
             if only[shard.start : shard.stop].any():
-                yield from self.read(self.final, shard, only).values()
+                yield from self.read(self.final if level is None else level, shard, only).values()
 
     def column(self, level: int, name: str, only: np.ndarray) -> Iterator[np.ndarray]:
         """A per-image array such as `best`, shard by shard, for the images of the mask."""

@@ -4,7 +4,7 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from miniature import ROOT, free_port, mmssl, read, tool, write_config, write_soda
+from miniature import ON_CPU, ROOT, free_port, mmssl, read, tool, write_config, write_soda
 
 from mmssl.compat.config_tree import dicts_in
 from mmssl.engine.config import load_config
@@ -25,7 +25,9 @@ def narrowed(root):
 def on_two_nodes(*arguments):
     port = free_port()
     with ThreadPoolExecutor() as threads:
-        return list(threads.map(lambda n: tool(*arguments, check=False, NNODES="2", NODE_RANK=n, PORT=port), "01"))
+        return list(
+            threads.map(lambda n: tool(*arguments, check=False, NNODES="2", NODE_RANK=n, PORT=port, **ON_CPU), "01")
+        )
 
 
 def test_ranks_train_label_and_submit_like_one(tmp_path):
@@ -36,7 +38,7 @@ def test_ranks_train_label_and_submit_like_one(tmp_path):
     )
     options = [*narrowed(root), "train_cfg.num_teachers=1", "train_cfg.num_rounds=1"]
     # The pool has two shards, so that the third rank has no image to label.
-    tool("dist_train.sh", config, 3, "--work-dir", run, *options, PORT=free_port())
+    tool("dist_train.sh", config, 3, "--work-dir", run, *options, PORT=free_port(), **ON_CPU)
     summary = read(run, "summary.json")
     assert summary["finished"] and summary["final"]["used_for_selection"]
     assert summary["data"]["labeled"] + summary["data"]["holdout"] == 20
@@ -44,7 +46,7 @@ def test_ranks_train_label_and_submit_like_one(tmp_path):
 
     alone = tmp_path / "alone"
     shutil.copytree(run / "teacher_1", alone / "teacher_1")
-    mmssl("train", config, "--work-dir", alone, *options)
+    tool("train.py", config, "--work-dir", alone, *options, **ON_CPU)
     assert read(alone, "round_1/pseudo_labels.json") == read(run, "round_1/pseudo_labels.json")
 
     other = tmp_path / "yolor"

@@ -10,7 +10,7 @@ import signal
 import numpy as np
 import pytest
 import torch
-from miniature import free_port, mmssl, read, tool, write_config
+from miniature import ON_CPU, free_port, mmssl, read, tool, write_config
 
 KILLS = int(os.environ.get("MMSSL_KILLS", 4))
 BY_EPOCH = """
@@ -19,6 +19,7 @@ param_scheduler = [dict(type='CosineAnnealingLR', T_max=3, end=3, convert_to_ite
 """
 # Each event of these kinds is a moment at which a run may be killed.
 MOMENTS = {"step": 36, "checkpoint": 16, "shard": 8, "record": 8}
+os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # or the imports would start CUDA, which no fork survives
 SERVER = multiprocessing.get_context("forkserver")
 SERVER.set_forkserver_preload(["mmssl", "mmssl.engine.loop", "mmyolo.models", "mmyolo.datasets", "mmssl.cli.main"])
 
@@ -120,7 +121,7 @@ def test_a_moved_run_resumes_on_more_ranks_with_its_steps(scenes, tmp_path):
     config = write_config(tmp_path, scenes, BY_EPOCH, num_teachers=1, num_rounds=1)
     assert finish(launch(config, "step", 9 + 8)) == -signal.SIGKILL  # in the round's last epoch
     moved = (tmp_path / "run").rename(tmp_path / "moved")
-    output = tool("dist_train.sh", config, 2, "--work-dir", moved, "--resume", PORT=free_port()).stdout
+    output = tool("dist_train.sh", config, 2, "--work-dir", moved, "--resume", PORT=free_port(), **ON_CPU).stdout
     assert "teacher_1 is already finished" in output and "resumed epoch: 2, iter: 6" in output
     assert [stage["steps"] for stage in read(moved, "summary.json")["stages"]] == [9, 9]
 
