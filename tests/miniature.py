@@ -11,7 +11,8 @@ from mmssl.demo.dataset import write_scenes
 from mmssl.io.annotations import write_coco
 
 ROOT = Path(__file__).parents[1]
-ENV = {**os.environ, "PYTHON": sys.executable, "OMP_NUM_THREADS": "1", "PYTHONPATH": str(ROOT)}
+IMPORT_PATH = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+ENV = {**os.environ, "PYTHON": sys.executable, "OMP_NUM_THREADS": "1", "PYTHONPATH": IMPORT_PATH}
 ON_CPU = dict(CUDA_VISIBLE_DEVICES="")  # for several ranks, which cannot share a GPU
 # Barely trained models are never right, so that derived thresholds would rightly give no labels.
 ANY_BOX = dict(box_thresholds=0.00002, uncertain_thresholds=0.00001)

@@ -94,6 +94,8 @@ train_cfg = dict(
     round_epochs=200,
     labeled_share=None,
     labeled_finish=0,
+    oversample_rare=False,
+    average_rounds=False,
     round_overrides=dict(
         optim_wrapper=dict(optimizer=dict(lr=0.02)),
         default_hooks=dict(param_scheduler=dict(lr_factor=0.1, warmup_epochs=3, warmup_momentum=0.8)),

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import torch
 from mmengine.dataset import BaseDataset
 from mmengine.registry import TASK_UTILS
 
+from mmssl.datasets.slots import rarity, share_slots
 from mmssl.errors import MmsslError
 from mmssl.io.annotations import is_yolo_file, read_annotations
 from mmssl.io.records import LabeledImage
@@ -30,6 +30,7 @@ class PseudoLabelDataset(BaseDataset):
             which survives stock transforms. `UncertainBoxHook` must then take them out again.
         inject_dataset: Put the data set into each sample, where mosaics look for it.
         batch_shapes_cfg: As in MMYOLO's data sets.
+        oversample_rare: Repeat the images that show a rare class.
     """
 
     def __init__(
@@ -43,12 +44,13 @@ class PseudoLabelDataset(BaseDataset):
         split: str = "train",
         batch_shapes_cfg: dict | None = None,
         data_prefix: dict | None = None,
+        oversample_rare: bool = False,
         **kwargs: Any,
     ) -> None:
         if labeled_share is not None and not 0 < labeled_share < 1:
             raise MmsslError(f"labeled_share must lie between 0 and 1, not {labeled_share}.")
         self.pseudo_file, self.pseudo_image_dir = pseudo_file, pseudo_image_dir
-        self.labeled_share, self.split = labeled_share, split
+        self.labeled_share, self.oversample_rare, self.split = labeled_share, oversample_rare, split
         self.mark_uncertain, self.inject_dataset = mark_uncertain, inject_dataset
         self.batch_shapes_cfg = batch_shapes_cfg
         self._slots = self._labeled = np.zeros(0, np.int64)
@@ -97,8 +99,12 @@ class PseudoLabelDataset(BaseDataset):
         if self._fully_initialized:
             return
         super().full_init()
-        pseudo = [BaseDataset.get_data_info(self, i)["pseudo"] for i in range(super().__len__())]
-        self._slots, self._labeled = share_slots(pseudo, self.labeled_share), np.flatnonzero(np.logical_not(pseudo))
+        records = (BaseDataset.get_data_info(self, i) for i in range(super().__len__()))
+        facts = [(record["pseudo"], record["categories"]) for record in records]
+        pseudo = np.array([is_pseudo for is_pseudo, _ in facts], bool)
+        weights = rarity([labels for _, labels in facts], pseudo) if self.oversample_rare else np.ones(len(facts))
+        self._slots = share_slots(pseudo, self.labeled_share, weights)
+        self._labeled = np.random.default_rng(0).permutation(self._slots[~pseudo[self._slots]])
 
     def use_labeled_only(self) -> None:
         """From now on every index gives a labelled image, also in mosaics."""
@@ -121,18 +127,3 @@ class PseudoLabelDataset(BaseDataset):
         if self.inject_dataset and not self.test_mode:
             sample["dataset"] = self
         return self.pipeline(sample)
-
-
-def share_slots(pseudo: Sequence[bool], labeled_share: float | None) -> np.ndarray:
-    """Image indices, each at least once, among which the labelled ones have the given share."""
-    labeled, others = np.flatnonzero(np.logical_not(pseudo)), np.flatnonzero(pseudo)
-    if labeled_share is None or not len(labeled) or not len(others):
-        return np.arange(len(pseudo))
-    total = max(len(labeled) / labeled_share, len(others) / (1 - labeled_share))
-    shuffle = np.random.default_rng(0).permutation  # so that a partial last repeat favours no clip
-    return np.concatenate(
-        [
-            np.resize(shuffle(labeled), round(total * labeled_share)),
-            np.resize(shuffle(others), round(total * (1 - labeled_share))),
-        ]
-    )

@@ -14,7 +14,7 @@ from mmssl.engine.progress import say
 from mmssl.engine.ranks import gather, on_first_rank
 from mmssl.errors import MmsslError
 from mmssl.io.atomic import remove_partial_files
-from mmssl.io.versioned import read_versioned, write_versioned
+from mmssl.io.versioned import FORMAT_VERSION, read_versioned, write_versioned
 
 WEIGHTS_FILE = "weights.pth"
 
@@ -51,6 +51,11 @@ class RunFolder:
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).absolute()
+
+    def first_format(self) -> int:
+        """The format under which the run began."""
+        run = read_versioned(self.path / "run.json")
+        return run["first_format"] if run else FORMAT_VERSION
 
     def of(self, stage: Stage) -> Path:
         return self.path / stage.name

@@ -52,7 +52,7 @@ class SelfTrainingLoop(BaseLoop):
             else:
                 start = read_config(cfg.filename).get("load_from") if cfg.filename else cfg.get("load_from")
             if first is None or first["load_from"] != start:
-                write_versioned(folder / "run.json", {"load_from": start})
+                write_versioned(folder / "run.json", {"load_from": start, "first_format": self.method.first_format})
         return start
 
     def run(self) -> nn.Module:

@@ -50,6 +50,8 @@ class Options:
     patience: int | None = None
     labeled_share: float | None = 0.35
     labeled_finish: float = 0.25
+    oversample_rare: bool = True
+    average_rounds: bool = True
     rpg: dict = field(default_factory=dict)
     first_rpg: dict | None = None
     baseline: bool = False

@@ -20,7 +20,7 @@ from torch import nn
 from mmssl.compat.config_tree import dicts_in, type_name
 from mmssl.engine.sources import inference_loader, leaves
 from mmssl.io.records import Detections
-from mmssl.models.tuning import fold_batch_norm, tuned_features
+from mmssl.models.tuning import fold_batch_norm, tuned_features, varying_shapes
 
 
 class Input(NamedTuple):
@@ -131,7 +131,7 @@ class Predictor:
         pixels = torch.stack([item.pixels.to(self.device, non_blocking=True) for item in inputs]).permute(0, 3, 1, 2)
         shapes = [item.content_wh[::-1] for item in inputs]
         samples = [DetDataSample(metainfo=dict(img_shape=s, ori_shape=s, scale_factor=(1.0, 1.0))) for s in shapes]
-        with tuned_features(self.model):
+        with tuned_features(self.model), varying_shapes():
             results = self.model.test_step(dict(inputs=pixels, data_samples=samples))
         return [_to_original(detections_of(result), item) for result, item in zip(results, inputs)]
 

@@ -19,6 +19,7 @@ from mmssl.io.digest import annotations_digest
 from mmssl.io.ids import normal_id
 from mmssl.io.records import Annotations, Detections, Id
 from mmssl.io.results import read_results, write_results
+from mmssl.models.tuning import varying_shapes
 
 
 def results_file(folder: Path, images: Annotations, role: str) -> Path:
@@ -39,6 +40,7 @@ def stage_detections(cfg: Config, folder: Path, images: Annotations, role: str) 
 
 
 @torch.no_grad()
+@varying_shapes()
 def _predict(cfg: Config, folder: Path, listed: Path, images: Annotations) -> dict[Id, Detections]:
     model = load_detector(cfg, folder / WEIGHTS_FILE, max_boxes=2 * max(len(image.labels) for image in images.images))
     settings = scoring_loader(cfg, listed, images.classes)

@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 import copy
-import json
 import time
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from mmengine.config import Config, ConfigDict
+from mmengine.config import Config
 from mmengine.dist import get_world_size
 
-from mmssl.checkpoints.reading import read_checkpoint
-from mmssl.checkpoints.writing import write_checkpoint
 from mmssl.compat.runner import fresh_runner
 from mmssl.engine.config import refuse_beyond_boxes
 from mmssl.engine.data import RunData, index_pool, load_data
-from mmssl.engine.detector import load_detector, plain_weights
+from mmssl.engine.detector import load_detector
 from mmssl.engine.ensemble import Member
 from mmssl.engine.folder import WEIGHTS_FILE, RunFolder, locked, locked_by_all_ranks
 from mmssl.engine.labeling import Labels
@@ -32,12 +29,14 @@ from mmssl.engine.sources import find_image_dir
 from mmssl.engine.stage_config import RESUME_FILE, StageRecipe
 from mmssl.engine.summary import Summary
 from mmssl.engine.training_hooks import Diverged
+from mmssl.engine.weights import export_weights
 from mmssl.errors import MmsslError
 from mmssl.evaluation.label_quality import label_quality
 from mmssl.evaluation.scoring import score
 from mmssl.io.annotations import read_annotations, write_coco
 from mmssl.io.atomic import remove_partial_files
 from mmssl.io.digest import annotations_digest, digest, file_digest
+from mmssl.io.migrations import FORMAT_1_OPTIONS, format_1_views
 from mmssl.io.records import Annotations
 from mmssl.report.text import labelling_notes
 
@@ -47,8 +46,13 @@ class SelfTraining:
 
     def __init__(self, cfg: Config) -> None:
         refuse_beyond_boxes(cfg)
-        self.cfg, self.options, self.folder = cfg, Options.of(cfg.train_cfg), RunFolder(cfg.work_dir)
-        self.first_rpg, self.later_rpg = (build_rpg(self.rpg_settings(number)) for number in (1, 2))
+        self.cfg, self.folder = cfg, RunFolder(cfg.work_dir)
+        self.first_format = self.folder.first_format()
+        old = self.first_format == 1
+        self.options = Options.of({**FORMAT_1_OPTIONS, **cfg.train_cfg} if old else cfg.train_cfg)
+        self.first_rpg, self.later_rpg = (
+            build_rpg(format_1_views(settings) if old else settings) for settings in map(self.rpg_settings, (1, 2))
+        )
         self.data: RunData = on_first_rank(lambda: load_data(cfg, self.options))
         self.teachers = [stage for stage in self.options.plan() if stage.kind == "teacher"]
         self.context: Context | None = None
@@ -125,6 +129,7 @@ class SelfTraining:
             start = self.cfg.get("load_from")
             return {**parts, "load_from": file_digest(start) if start and Path(start).is_file() else str(start)}
         parts["starting weights"] = self._finished(stage.previous, stage)["weights"]
+        parts |= {"oversample_rare": digest(options.oversample_rare), "average_rounds": digest(options.average_rounds)}
         if stage.kind == "baseline":
             return {**parts, "steps": digest(self._finished(Stage("round", stage.number), stage)["schedule"])}
         assert self.context is not None
@@ -177,11 +182,7 @@ class SelfTraining:
                 record.setdefault("labeling_seconds", time.monotonic() - start)
             record["labeled_images"] = len(images.images)
             self._train(stage, record, images, scoring, pseudo)
-        record["weights"] = on_first_rank(lambda: self._export(source, folder / WEIGHTS_FILE))
-        detections = stage_detections(self.cfg, folder, scoring, "holdout")
-        record.update(
-            scores=score(scoring, detections, self.data.ious), seconds=time.monotonic() - start, finished=True
-        )
+        record.update(self._keep_weights(stage, source, scoring), seconds=time.monotonic() - start, finished=True)
 
         def close() -> None:
             self.folder.save(stage, record)
@@ -218,12 +219,13 @@ class SelfTraining:
     ) -> None:
         folder, recipe, all_labeled = self.folder.of(stage), self.recipe(stage), len(self.data.labeled.images)
         if "schedule" not in record:  # fixed from here on, also for another number of ranks
-            count = len(images.images) + (len(pseudo.images) if pseudo else 0)
-            record["schedule"] = recipe.schedule(count, all_labeled, get_world_size())
-            record["own_schedule"] = own_schedule(recipe.cfg, recipe.steps_per_pass(all_labeled, get_world_size()))
             if stage.kind == "baseline":
                 twin = self._finished(Stage("round", stage.number), stage)
                 record.update(schedule=twin["schedule"], own_schedule=twin["own_schedule"])
+            else:
+                count = len(images.images) + (len(pseudo.images) if pseudo else 0)
+                record["schedule"] = recipe.schedule(count, all_labeled, get_world_size())
+                record["own_schedule"] = own_schedule(recipe.cfg, recipe.steps_per_pass(all_labeled, get_world_size()))
         schedule, own = Schedule(*record["schedule"]), Schedule(*record["own_schedule"])
 
         def write() -> None:
@@ -244,12 +246,18 @@ class SelfTraining:
             self.folder.forget(stage)
             raise
 
-    def _export(self, source: Path, target: Path) -> str:
-        """Write plain weights, which any MMDetection tool loads, and return their digest."""
-        meta = dict(
-            dataset_meta=dict(classes=self.data.labeled.classes),
-            model=json.dumps(ConfigDict(self.cfg.model).to_dict(), default=str),
-        )
-        weights = plain_weights(read_checkpoint(source))
-        write_checkpoint(target, dict(meta=meta, state_dict={name: t.contiguous() for name, t in weights.items()}))
-        return file_digest(target)
+    def _keep_weights(self, stage: Stage, source: Path, scoring: Annotations) -> dict[str, Any]:
+        """Write and score the stage's own weights, or their mean with the last round's where that scores better."""
+        folder = self.folder.of(stage)
+
+        def attempt(*sources: Path) -> dict[str, Any]:
+            weights = on_first_rank(lambda: export_weights(sources, folder, self.cfg.model, self.data.labeled.classes))
+            scores = score(scoring, stage_detections(self.cfg, folder, scoring, "holdout"), self.data.ious)
+            return dict(weights=weights, scores=scores, averaged=len(sources) > 1)
+
+        own = attempt(source)
+        # A fold could not judge fairly, since the last round has trained on it.
+        if stage.kind == "teacher" or stage.number == 1 or not (self.options.average_rounds and self.data.holdout):
+            return own
+        mean = attempt(source, self.folder.of(stage.previous) / WEIGHTS_FILE)
+        return mean if mean["scores"]["mAP"] > own["scores"]["mAP"] else attempt(source)

@@ -119,6 +119,7 @@ class StageRecipe:
             ann_file=str(folder / "inputs" / "labeled.json"),
             pseudo_file=str(folder / "inputs" / "pseudo.json") if pseudo else None,
             labeled_share=self.options.labeled_share,
+            oversample_rare=self.options.oversample_rare and self.stage.kind != "teacher",
             mark_uncertain=True,
         )
         self._set_validation(cfg, folder, schedule.epochs if by_epoch else schedule.steps)

@@ -121,7 +121,7 @@ class Summary:
             or bool(self.options.teachers and self.data.holdout_source != "val_dataloader"),
             **{
                 key: record.get(key)
-                for key in ("given", "labeled_images", "scores", "seconds", "labeling_seconds", "labels")
+                for key in ("given", "labeled_images", "scores", "averaged", "seconds", "labeling_seconds", "labels")
             },
         }
 

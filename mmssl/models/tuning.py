@@ -57,6 +57,16 @@ def tuned_features(detector: nn.Module) -> Iterator[None]:
         del detector.extract_feat
 
 
+@contextmanager
+def varying_shapes() -> Iterator[None]:
+    """Suspend a config's `cudnn_benchmark`, which would time every algorithm anew for each size of image and batch."""
+    before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.benchmark = before
+
+
 @torch.no_grad()
 def fold_batch_norm(detector: nn.Module, probe: Tensor) -> nn.Module:
     """A copy of an eval-mode detector with each BatchNorm of its features merged into the convolution before it.

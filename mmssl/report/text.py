@@ -58,6 +58,8 @@ def _teachers(summary: dict[str, Any]) -> int:
 def labelling_notes(labels: dict[str, Any]) -> list[str]:
     boxes = sum(own["boxes"] for own in labels["classes"].values())
     notes = [f"Kept {labels['images']:,} of {labels['pool_images']:,} pool images, with {boxes:,} boxes."]
+    if labels["focus"]:
+        notes.append(f"Each box was judged mostly by the views in which it is about {labels['focus']} pixels across.")
     if screening := labels["screening"]:
         share = labels["passes"] / (labels["pool_images"] * labels["views"])
         notes.append(

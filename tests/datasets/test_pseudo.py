@@ -3,13 +3,14 @@ import json
 import numpy as np
 import pytest
 
-from mmssl.datasets.pseudo import PseudoLabelDataset, share_slots
+from mmssl.datasets.pseudo import PseudoLabelDataset
 from mmssl.datasets.sampler import StageSampler
+from mmssl.datasets.slots import rarity, share_slots
 
 
 @pytest.mark.parametrize(("labeled", "pseudo", "share"), [(10, 90, 0.5), (90, 10, 0.5), (7, 100, 0.35), (7, 0, 0.35)])
 def test_the_labelled_share_is_met_and_no_image_is_lost(labeled, pseudo, share):
-    slots = share_slots([False] * labeled + [True] * pseudo, share)
+    slots = share_slots(np.arange(labeled + pseudo) >= labeled, share, np.ones(labeled + pseudo))
     assert set(slots) == set(range(labeled + pseudo))
     assert (slots < labeled).mean() == pytest.approx(share if pseudo else 1, abs=0.005)
 
@@ -43,3 +44,19 @@ def test_ranks_and_epochs_share_one_series_of_shuffles():
             sampler.set_epoch(epoch)
             drawn += sampler
     assert np.bincount(drawn).tolist() == [2] * 7
+
+
+def test_rarity_counts_labelled_images_and_has_a_limit():
+    labels = [[0, 0]] * 94 + [[0, 1]] * 5 + [[0, 2]] + [[1]] * 50 + [[], [3]]
+    weights = rarity([*labels, *[[4]] * 25], np.isin(np.arange(177), range(100, 152)))
+    assert weights[[0, 94, 99, 100, 150, 151, 152]].tolist() == [1, 4, 4, 4, 1, 1, 2]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_repeats_follow_the_weights_and_keep_the_share(seed):
+    random = np.random.default_rng(seed)
+    pseudo, weights = random.random(300) < random.uniform(0.1, 0.9), random.uniform(1, 4, 300)
+    counts = np.bincount(share_slots(pseudo, 0.35, weights), minlength=300)
+    assert counts.min() >= 1 and counts[~pseudo].sum() / counts.sum() == pytest.approx(0.35, abs=0.005)
+    for side in (pseudo, ~pseudo):
+        assert counts[side] == pytest.approx(weights[side] * counts[side].sum() / weights[side].sum(), abs=1.1)

@@ -15,6 +15,7 @@ from mmssl.engine.predictor import Predictor
 from mmssl.engine.rpg import Context, RPGHook
 from mmssl.io.pool import iter_pool
 from mmssl.io.pool_index import PoolIndex
+from mmssl.io.records import Annotations, LabeledImage
 from mmssl.report.text import labelling_notes
 
 
@@ -92,3 +93,40 @@ def test_screening_saves_passes_and_changes_no_label(tmp_path, monkeypatch):
     assert record["unreadable"] == 1 and "broken.png" in "".join(labelling_notes(record))
     decoded.clear()
     assert label(screen=True)[0] == screened and not decoded
+
+
+class NearSighted(SquareFinder):
+    """Finds the square only where it looks 16 to 64 pixels across. Otherwise it is as sure of a wrong place."""
+
+    def test_step(self, data):
+        for sample in super().test_step(data):
+            box = sample.pred_instances.bboxes
+            blind = not 16 <= (box[0, 2:] - box[0, :2]).prod().sqrt() <= 64
+            sample.pred_instances = InstanceData(
+                bboxes=box + blind * (box[0, 2] - box[0, 0]), scores=torch.tensor([0.9]), labels=torch.tensor([0])
+            )
+        return data["data_samples"]
+
+
+def test_the_holdout_finds_the_focus_and_given_weights_win(tmp_path, monkeypatch):
+    images = []
+    for number, side in enumerate([12, 14, 30, 40, 70, 80]):
+        image, path = np.zeros((192, 192, 3), np.uint8), str(tmp_path / f"{number}.png")
+        image[:side, :side] = 200, 0, 255
+        cv2.imwrite(path, image)
+        box = np.array([[0, 0, side, side]], float)
+        images.append(LabeledImage(number, path, path, 192, 192, box, np.array([0]), np.array([False])))
+    holdout = Annotations(("square",), (1,), images)
+    monkeypatch.setattr(ensemble, "load_detector", lambda *arguments, **limits: NearSighted())
+    members = [Member(read_config("mmssl::demo/detector.py"), "", "")]
+    pool = PoolIndex.build(iter_pool([image.path for image in images]), tmp_path / "index")
+
+    def label(**settings):
+        rpg = RPGHook(flip=False, filter=dict(box_thresholds=0.45, uncertain_thresholds=False), **settings)
+        labels = rpg.label(members, Context(pool, ("square",), (1,), holdout=holdout), tmp_path / "predictions")
+        return labels.record, [image.boxes[0, 0] < 1 for image in labels.pseudo.images]
+
+    record, right = label()
+    assert 16 <= record["focus"] <= 64 and right == [True] * 6
+    record, right = label(size_weights=(1, 2, 3, 2, 1))
+    assert record["focus"] is None and sum(right) == 2

@@ -18,7 +18,7 @@ train_cfg.update(max_iters=None, max_epochs=3, val_interval=3, round_steps=9)
 param_scheduler = [dict(type='CosineAnnealingLR', T_max=3, end=3, convert_to_iter_based=True)]
 """
 # Each event of these kinds is a moment at which a run may be killed.
-MOMENTS = {"step": 36, "checkpoint": 16, "shard": 8, "record": 8}
+MOMENTS = {"step": 36, "checkpoint": 16, "shard": 10, "record": 8}
 os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # or the imports would start CUDA, which no fork survives
 SERVER = multiprocessing.get_context("forkserver")
 SERVER.set_forkserver_preload(["mmssl", "mmssl.engine.loop", "mmyolo.models", "mmyolo.datasets", "mmssl.cli.main"])
@@ -87,7 +87,7 @@ def check_history(folder, steps, repeatable):
     run, events = folder / "run", [json.loads(line) for line in (folder / "events.jsonl").read_text().splitlines()]
     assert read(run, "summary.json")["finished"] and not list(run.rglob("*.partial"))
     shards = [event["file"] for event in events if event["what"] == "shard"]
-    assert len(shards) == len(set(shards)) == 8
+    assert len(shards) == len(set(shards)) == MOMENTS["shard"]
     order = [event["stage"] for event in events if event["what"] == "step"]
     assert order == sorted(order, key=["teacher_1", "teacher_2", "round_1", "round_2"].index)
     for stage, source in (("teacher_1", None), ("teacher_2", None), ("round_1", "teacher_1"), ("round_2", "round_1")):

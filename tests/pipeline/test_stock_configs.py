@@ -62,6 +62,8 @@ def shrunk(name, scenes, folder):
             part.update({key: 16 for key in ("in_channels", "feat_channels", "out_channels") if part.get(key) == 256})
         if type_name(part) in ("CSPDarknet", "YOLOXPAFPN", "YOLOXHead") and name.startswith("mmdet"):
             part["norm_cfg"] = dict(type="BN", momentum=1.0)  # or stale statistics make every box infinite
+        if type_name(part) in ("CSPNeXt", "CSPNeXtPAFPN", "RTMDetSepBNHeadModule"):
+            part["norm_cfg"] = dict(type="BN", momentum=1.0)  # or all its boxes are alike, and by chance all empty
         part.update({"num_layers": 1} if "num_layers" in part else {})
     for split, file in (("train", "labeled"), ("val", "val")):
         loader = cfg[f"{split}_dataloader"]

@@ -1,0 +1,29 @@
+"""Run folders of earlier formats. Files are upgraded as they are read, and a run keeps the method it began with."""
+
+from typing import Any
+
+from mmssl.io.digest import digest
+
+# The loop's settings that format 2 added, with the values that describe a run of format 1.
+FORMAT_1_OPTIONS = dict(oversample_rare=False, average_rounds=False)
+
+
+def from_format_1(file_name: str, content: dict[str, Any]) -> dict[str, Any]:
+    if file_name == "run.json":
+        content["first_format"] = 1
+    if "starting weights" in content.get("fingerprint", ()):  # a round or its baseline
+        content["fingerprint"] |= {name: digest(value) for name, value in FORMAT_1_OPTIONS.items()}
+    for stage in {"stage.json": [content], "summary.json": content.get("stages", [])}.get(file_name, []):
+        stage["averaged"] = False
+        if stage.get("labels"):
+            stage["labels"]["focus"] = None
+    return {**content, "format_version": 2}
+
+
+def format_1_views(rpg: dict[str, Any]) -> dict[str, Any]:
+    """`RPGHook`'s settings, with the views that they meant in format 1."""
+    if (sizes := rpg.get("sizes")) is None:
+        sizes, weights = (0.8125, 1.0, 1.1875), [1, 2, 1]
+    else:
+        weights = [1] * (len(sizes) if isinstance(sizes, list | tuple) else 1)
+    return {**rpg, "sizes": sizes, "size_weights": rpg.get("size_weights") or weights}
