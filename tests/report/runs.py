@@ -33,7 +33,9 @@ def labels_record(classes):
         "histogram": [round(30000 * 0.8**n) + 5 * n for n in range(50)],
     }
     return {
-        **dict(pool_images=5000, images=1500, views=6, passes=12000, copies=0, unreadable=0, unreadable_files=[]),
+        **dict(
+            pool_images=5000, images=1500, views=6, focus=45, passes=12000, copies=0, unreadable=0, unreadable_files=[]
+        ),
         "screening": {"estimated_recall": 0.98, "fully_predicted": 1700},
         "classes": {name: dict(own) for name in classes},
     }
