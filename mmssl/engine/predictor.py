@@ -44,6 +44,7 @@ class Geometry:
     keep_ratio: bool
     either_way: bool  # MMDetection's scale bounds the long and the short side; MMYOLO's, width and height
     divisor: int
+    least_side: int  # for networks with unpadded convolutions
     fill: tuple[int, ...]
 
     def content_wh(self, original_wh: tuple[int, int], size: float) -> tuple[int, int]:
@@ -67,7 +68,7 @@ class Geometry:
             image = cv2.resize(image, (new_width, new_height), interpolation=cv2.INTER_LINEAR)
         if flip:
             image = cv2.flip(image, 1)
-        below, right = -new_height % self.divisor, -new_width % self.divisor
+        below, right = (max(-side % self.divisor, self.least_side - side) for side in (new_height, new_width))
         padded = cv2.copyMakeBorder(image, 0, below, 0, right, cv2.BORDER_CONSTANT, value=self.fill)
         return Input(torch.from_numpy(padded), (new_width, new_height), (width, height), flip)
 
@@ -84,30 +85,27 @@ class Predictor:
         divisor = getattr(model.data_preprocessor, "pad_size_divisor", 1)
         divisor = math.lcm(divisor, *(part.get("size_divisor") or 1 for part in dicts_in(pipeline)))
         divisor, probe = self._working_divisor(model, math.lcm(divisor, 32))
+        sides = range(divisor, probe.shape[-1], divisor)
         self.geometry = Geometry(
             scale=(scale, scale) if isinstance(scale, int) else scale and tuple(scale),
             keep_ratio=keep_ratio,
             either_way=keep_ratio and type_name(resize) == "Resize",
             divisor=divisor,
+            least_side=next((side for side in sides if _accepts(model, probe[..., :side, :side])), probe.shape[-1]),
             fill=_fill(pipeline, model.data_preprocessor),
         )
         others = [step for step in pipeline if not re.search("Load|Resize|Pad|Pack", type_name(step))]
         self.colour_steps = Compose(others) if others else None
         self.model = fold_batch_norm(model, probe).to(memory_format=torch.channels_last)
 
-    @torch.no_grad()
     def _working_divisor(self, model: nn.Module, divisor: int) -> tuple[int, torch.Tensor]:
         """Necks that concatenate need sides that are multiples of their largest stride, which configs rarely state."""
         while True:
             side = divisor * (max(2, 256 // divisor) + 1)
             probe = torch.linspace(0, 999, 3 * side * side, device=self.device).sin().view(1, 3, side, side)
-            try:
-                model.extract_feat(probe)
+            if divisor >= 256 or _accepts(model, probe):  # a fault of another kind shows when the probe is next used
                 return divisor, probe
-            except RuntimeError:
-                if divisor >= 256:
-                    raise
-                divisor *= 2
+            divisor *= 2
 
     def recolour(self, image: np.ndarray) -> np.ndarray:
         if self.colour_steps is None:
@@ -134,6 +132,15 @@ class Predictor:
         with tuned_features(self.model), varying_shapes():
             results = self.model.test_step(dict(inputs=pixels, data_samples=samples))
         return [_to_original(detections_of(result), item) for result, item in zip(results, inputs)]
+
+
+@torch.no_grad()
+def _accepts(model: nn.Module, images: torch.Tensor) -> bool:
+    try:
+        model.extract_feat(images)
+    except (RuntimeError, ValueError):
+        return False
+    return True
 
 
 def detections_of(result: DetDataSample) -> Detections:

@@ -67,6 +67,15 @@ def test_every_size_is_really_used_and_maps_back(name, size_hw, shapes):
         assert found.boxes[0] == pytest.approx([20, 10, 50, 30], abs=0.5)
 
 
+def test_a_reduced_view_is_padded_to_what_the_network_needs():
+    model = SquareFinder()
+    model.extract_feat = lambda images: (nn.functional.max_pool2d(images, 100),)
+    predictor = Predictor(read_config("mmssl::demo/detector.py"), model)
+    item = predictor.geometry.prepare(square(200), 0.5, True)
+    assert (item.content_wh, item.pixels.shape[:2]) == ((96, 58), (128, 128))
+    assert predictor.predict([item], 1)[0].boxes[0] == pytest.approx([20, 10, 50, 30], abs=0.6)
+
+
 def test_screening_saves_passes_and_changes_no_label(tmp_path, monkeypatch):
     (tmp_path / "pool").mkdir()
     for number, brightness in enumerate(np.random.default_rng(0).integers(0, 256, 500)):
