@@ -50,7 +50,8 @@ def arm_config(cfg: Config, arm: str, seed: int, truth: str, labeled: int) -> Co
 
 def lend_predictions(cfg: Config, arm: str, seed: int) -> None:
     """Copy the teachers' predictions from the nearest run that has them. A labelling drops those that do not fit it."""
-    runs = [(arm, seed), (arm, 0), ("paper" if arm == "paper_all" else "ours", 0)]
+    kin = "ours" if arm in ABLATIONS else arm.removesuffix("_all")
+    runs = [(arm, seed), (arm, 0), (kin, 0)]
     wanted, *others = (arm_folder(cfg, *run) / "round_1" / "predictions" for run in runs)
     if not wanted.exists() and (stored := next(filter(Path.exists, others), None)):
         with locked(stored.parent):
