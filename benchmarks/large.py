@@ -71,8 +71,9 @@ def labeling_row(cfg: Config, photos: Path) -> Row:
         rounds=2,
         clock=wall_time,
     )
-    job, facts = "P7's five views of a 1080p image", "not compared: the weights are untrained"
-    return Row(job, "`inference_detector` per view", ours.seconds / IMAGES, peer.seconds / IMAGES, facts)
+    job, facts = "P7's five views of a 1080p image, fused by ensemble-boxes", "not compared: the weights are untrained"
+    peer_name = "`inference_detector` per view, without fusion"
+    return Row(job, peer_name, ours.seconds / IMAGES, peer.seconds / IMAGES, facts)
 
 
 def rows() -> list[Row]:
