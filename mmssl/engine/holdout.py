@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from mmssl.engine.data import subset
 from mmssl.engine.ensemble import Ensemble
 from mmssl.engine.ranks import on_first_rank
 from mmssl.engine.store import SURVEY, PredictionStore, Source
@@ -24,7 +25,7 @@ def fit_focus(ensemble: Ensemble, store: PredictionStore, holdout: Annotations) 
 
     def choose() -> float | None:
         outcomes = [outcome for outcome in store.outcomes(surveyed, SURVEY) if not outcome.skipped]
-        truth = Annotations(holdout.classes, holdout.category_ids, [holdout.images[i] for i in surveyed.nonzero()[0]])
+        truth = subset(holdout, surveyed)
         return max(
             (None, *CANDIDATES),
             key=lambda focus: score(truth, {o.image.id: ensemble.fuse(o, focus)[0] for o in outcomes})["AP"],
