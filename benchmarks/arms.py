@@ -23,12 +23,12 @@ ABLATIONS: dict[str, dict[str, Any]] = {
     "no_pyramid": dict(rpg=dict(sizes=(0.8125, 1.0, 1.1875), size_weights=(1, 2, 1))),
     "no_flip": dict(rpg=dict(flip=False)),
     "no_one_vote": dict(rpg=dict(fusion=dict(type="mmssl.EnsembleBoxesFusion"))),
-    "no_earlier": dict(rpg=dict(earlier_weight=0)),
     "no_uncertain": dict(rpg=dict(filter=dict(uncertain_thresholds=False))),
     "no_share": dict(labeled_share=None),
     "no_finish": dict(labeled_finish=0),
     "no_oversampling": dict(oversample_rare=False),
     "no_averaging": dict(average_rounds=False),
+    "with_earlier": dict(rpg=dict(earlier_weight=1.0)),
 }
 
 
@@ -36,8 +36,8 @@ ABLATIONS: dict[str, dict[str, Any]] = {
 class TrueBoxes(RPGHook):
     """The ceiling: the pool's withheld boxes in place of pseudo-labels. Nothing but this comparison uses it."""
 
-    def __init__(self, truth: str, image_dir: str | None) -> None:
-        super().__init__(image_dir=image_dir, earlier_weight=0)
+    def __init__(self, truth: str, **settings: Any) -> None:
+        super().__init__(**settings)
         self.truth = truth
 
     def label(self, members: Sequence[Member], context: Context, folder: Path) -> Labels:
@@ -60,7 +60,9 @@ def paper_settings(num_images: int | None) -> dict[str, Any]:
 
 def arm_settings(arm: str, cfg: Config, truth: str, labeled: int) -> dict[str, Any]:
     if arm == "true_boxes":
-        rpg = dict(type="mmssl.TrueBoxes", truth=truth, image_dir=cfg.train_cfg.get("image_dir"))
+        pool = str(cfg.train_cfg.unlabeled)
+        image_dir = pool if Path(pool).is_dir() else cfg.train_cfg.get("image_dir")
+        rpg = dict(type="mmssl.TrueBoxes", truth=truth, image_dir=image_dir)
         # MMEngine honours `_delete_` only where there is something to delete.
         return dict(baseline=False, pool_truth=None, rpg=dict(rpg, _delete_=True) if "rpg" in cfg.train_cfg else rpg)
     if arm.startswith("paper"):

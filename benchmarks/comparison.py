@@ -13,22 +13,18 @@ import copy
 import shutil
 from itertools import product
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 from mmengine.config import Config, DictAction
 
 from benchmarks.arms import ABLATIONS, MAIN_ARMS, arm_settings
+from benchmarks.comparison_table import Run, Runs, comparison_table
 from mmssl.cli.train import train
 from mmssl.engine.config import load_config
 from mmssl.engine.data import RunData, load_data
-from mmssl.engine.folder import locked
+from mmssl.engine.folder import RunFolder, locked
 from mmssl.engine.options import Options
 from mmssl.engine.scoring import stage_detections
-from mmssl.evaluation.bootstrap import paired_gain
-from mmssl.evaluation.scoring import score
-from mmssl.io.versioned import read_versioned
-from mmssl.report.text import points, signed
+from mmssl.io.versioned import FORMAT_VERSION, read_versioned
 
 
 def arm_folder(cfg: Config, arm: str, seed: int) -> Path:
@@ -58,29 +54,16 @@ def lend_predictions(cfg: Config, arm: str, seed: int) -> None:
             shutil.copytree(stored, wanted)
 
 
-def print_table(cfg: Config, data: RunData, seeds: list[int]) -> None:
-    """Every finished arm. Gains are over the baseline; an ablation's is over our whole method."""
-    roles = {"holdout": data.holdout} | ({"test": data.test} if data.test else {})
-    role, images = list(roles.items())[-1]
-    found: dict[str, list[dict[str, Any]]] = {}
+def finished_runs(cfg: Config, data: RunData, seeds: list[int]) -> Runs:
+    runs: Runs = {}
     for arm, seed in product(["baseline", *MAIN_ARMS, *ABLATIONS], seeds):
         folder = arm_folder(cfg, "ours" if arm == "baseline" else arm, seed)
         if (summary := read_versioned(folder / "summary.json")) and summary["finished"]:
             best = summary["baseline_best" if arm == "baseline" else "best"]
+            role, images = ("test", data.test) if data.test else ("holdout", data.holdout)
             detections = stage_detections(cfg, folder / best["stage"], images, role)
-            found.setdefault(arm, []).append(dict(holdout=best["scores"]["mAP"], detections=detections))
-
-    print(f"| Arm | Hold-out | mAP on the {role} images, by seed | Mean | Gain (95% interval) |")
-    print("|---|---:|---|---:|---|")
-    for arm, runs in found.items():
-        ours = [run["detections"] for run in runs]
-        scores, text = [score(images, detections, data.ious)["mAP"] for detections in ours], ""
-        if arm != "baseline" and (rivals := found.get("ours" if arm in ABLATIONS else "baseline")):
-            theirs = [run["detections"] for run in rivals]
-            gain = paired_gain(images, ours, theirs, data.ious, data.grouping.of(images.images))
-            text = "{} ({} to {})".format(*(signed(gain[key]) for key in ("gain", "low", "high")))
-        holdout = points(np.mean([run["holdout"] for run in runs]))
-        print(f"| {' | '.join([arm, holdout, ', '.join(map(points, scores)), points(np.mean(scores)), text])} |")
+            runs.setdefault(arm, {})[seed] = Run(best["scores"]["mAP"], detections)
+    return runs
 
 
 def main() -> None:
@@ -94,14 +77,20 @@ def main() -> None:
     args = parser.parse_args()
 
     cfg = load_config(args.config, {**args.cfg_options, "train_cfg.baseline": True})
+    if RunFolder(cfg.work_dir).first_format() != FORMAT_VERSION:
+        parser.error(f"{cfg.work_dir} goes on with an earlier release's method. Add --cfg-options work_dir=ANOTHER.")
     data, names = load_data(cfg, Options.of(cfg.train_cfg)), teacher_names(cfg)
+    if not data.holdout:
+        parser.error("The arms can only be compared on a hold-out, not on folds.")
     if not all(Path(cfg.work_dir, name, "weights.pth").exists() for name in names):
         train(load_config(args.config, {**args.cfg_options, "train_cfg.stages": names}))
     arms = [*(MAIN_ARMS if args.arms is None else args.arms), *(ABLATIONS if args.ablations else ())]
     for arm, seed in product(arms, args.seeds):
         lend_predictions(cfg, arm, seed)
         train(arm_config(cfg, arm, seed, args.truth, len(data.labeled.images)))
-    print_table(cfg, data, args.seeds)
+    images, runs = data.test or data.holdout, finished_runs(cfg, data, args.seeds)
+    print(f"On the {'test set' if data.test else 'hold-out'}:\n")
+    print(comparison_table(runs, images, data.ious, data.grouping.of(images.images)))
 
 
 if __name__ == "__main__":

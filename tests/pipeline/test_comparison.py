@@ -1,12 +1,16 @@
 import subprocess
 import sys
 
+import numpy as np
 from miniature import ENV, ROOT, read, write_config
+
+from benchmarks.comparison_table import Run, comparison_table
+from mmssl.io.annotations import read_annotations
+from mmssl.io.records import Detections
 
 
 def test_the_comparison_runs_every_arm_from_the_same_teacher(scenes, tmp_path):
-    pool = dict(unlabeled=str(scenes / "pool.json"), image_dir=str(scenes / "pool"))
-    config = write_config(tmp_path, scenes, num_teachers=1, num_rounds=1, **pool)
+    config = write_config(tmp_path, scenes, num_teachers=1, num_rounds=1)
     command = [sys.executable, "-m", "benchmarks.comparison", config, scenes / "pool.json", "--seeds", "0"]
     command += ["--arms", "ours", "paper", "paper_all", "true_boxes", "no_pyramid"]
     done = subprocess.run(command, cwd=ROOT, env=ENV, capture_output=True, text=True)
@@ -27,3 +31,16 @@ def test_the_comparison_runs_every_arm_from_the_same_teacher(scenes, tmp_path):
     assert len(read(runs[2], "round_1/pseudo_labels.json")["annotations"]) == len(
         read(scenes, "pool.json")["annotations"]
     )
+
+
+def test_a_gain_counts_only_the_seeds_that_both_sides_have(scenes):
+    truth = read_annotations(scenes / "val.json")
+    perfect = Run(1.0, {i.id: Detections(i.boxes, np.ones(len(i.labels)), i.labels) for i in truth.images})
+    blind = Run(0.0, {})
+    runs = dict(baseline={0: blind, 1: blind}, ours={0: perfect, 1: blind}, no_flip={0: blind}, paper={2: perfect})
+    assert comparison_table(runs, truth, 0.5, None).splitlines()[2:] == [
+        "| baseline | 0, 1 | 0.0 | 0.0, 0.0 | 0.0 |  |",
+        "| ours | 0, 1 | 50.0 | 100.0, 0.0 | 50.0 | +50.0 (+50.0 to +50.0) |",
+        "| no_flip | 0 | 0.0 | 0.0 | 0.0 | -100.0 (-100.0 to -100.0) |",
+        "| paper | 2 | 100.0 | 100.0 | 100.0 |  |",
+    ]
