@@ -81,7 +81,7 @@ class RPGHook(Hook):
         fusion: dict | None = None,
         filter: dict | None = None,
         outside: Sequence[dict | str] = (),
-        earlier_weight: float = 1.0,
+        earlier_weight: float = 0.0,
         screen: bool = True,
         batch_size: int = 8,
     ) -> None:

@@ -36,7 +36,7 @@ from mmssl.evaluation.scoring import score
 from mmssl.io.annotations import read_annotations, write_coco
 from mmssl.io.atomic import remove_partial_files
 from mmssl.io.digest import annotations_digest, digest, file_digest
-from mmssl.io.migrations import FORMAT_1_OPTIONS, format_1_views
+from mmssl.io.migrations import loop_settings_of, rpg_settings_of
 from mmssl.io.records import Annotations
 from mmssl.report.text import labelling_notes
 
@@ -48,10 +48,9 @@ class SelfTraining:
         refuse_beyond_boxes(cfg)
         self.cfg, self.folder = cfg, RunFolder(cfg.work_dir)
         self.first_format = self.folder.first_format()
-        old = self.first_format == 1
-        self.options = Options.of({**FORMAT_1_OPTIONS, **cfg.train_cfg} if old else cfg.train_cfg)
+        self.options = Options.of(loop_settings_of(self.first_format, cfg.train_cfg))
         self.first_rpg, self.later_rpg = (
-            build_rpg(format_1_views(settings) if old else settings) for settings in map(self.rpg_settings, (1, 2))
+            build_rpg(rpg_settings_of(self.first_format, self.rpg_settings(number))) for number in (1, 2)
         )
         self.data: RunData = on_first_rank(lambda: load_data(cfg, self.options))
         self.teachers = [stage for stage in self.options.plan() if stage.kind == "teacher"]

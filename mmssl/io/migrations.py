@@ -20,8 +20,27 @@ def from_format_1(file_name: str, content: dict[str, Any]) -> dict[str, Any]:
     return {**content, "format_version": 2}
 
 
-def format_1_views(rpg: dict[str, Any]) -> dict[str, Any]:
-    """`RPGHook`'s settings, with the views that they meant in format 1."""
+def upgraded(file_name: str, content: dict[str, Any]) -> dict[str, Any]:
+    if content.get("format_version") == 1:
+        content = from_format_1(file_name, content)
+    if content.get("format_version") == 2:  # format 3 changed a default alone
+        content = {**content, "format_version": 3}
+    return content
+
+
+def loop_settings_of(first_format: int, settings: dict[str, Any]) -> dict[str, Any]:
+    """`SelfTrainingLoop`'s settings, with the defaults of the format in which a run began."""
+    return {**FORMAT_1_OPTIONS, **settings} if first_format == 1 else settings
+
+
+def rpg_settings_of(first_format: int, rpg: dict[str, Any]) -> dict[str, Any]:
+    """The same for `RPGHook`."""
+    if first_format <= 2:
+        rpg = {"earlier_weight": 1.0, **rpg}
+    return _format_1_views(rpg) if first_format == 1 else rpg
+
+
+def _format_1_views(rpg: dict[str, Any]) -> dict[str, Any]:
     if (sizes := rpg.get("sizes")) is None:
         sizes, weights = (0.8125, 1.0, 1.1875), [1, 2, 1]
     else:

@@ -6,9 +6,9 @@ from typing import Any
 
 from mmssl.errors import MmsslError
 from mmssl.io.atomic import write_json
-from mmssl.io.migrations import from_format_1
+from mmssl.io.migrations import upgraded
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def write_versioned(path: Path, content: dict[str, Any]) -> None:
@@ -23,8 +23,7 @@ def read_versioned(path: Path) -> dict[str, Any] | None:
         content = json.loads(path.read_bytes())
     except ValueError as error:
         raise MmsslError(f"{path} is damaged: {error}.") from error
-    if content.get("format_version") == 1:
-        content = from_format_1(path.name, content)
+    content = upgraded(path.name, content)
     if content.get("format_version") != FORMAT_VERSION:
         raise MmsslError(
             f"{path} has format {content.get('format_version')}, and this mmssl reads formats up to {FORMAT_VERSION}. "
