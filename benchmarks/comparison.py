@@ -20,10 +20,11 @@ from benchmarks.arms import ABLATIONS, MAIN_ARMS, arm_settings
 from benchmarks.comparison_table import Run, Runs, comparison_table
 from mmssl.cli.train import train
 from mmssl.engine.config import load_config
-from mmssl.engine.data import RunData, load_data
+from mmssl.engine.data import load_data
 from mmssl.engine.folder import RunFolder, locked
 from mmssl.engine.options import Options
 from mmssl.engine.scoring import stage_detections
+from mmssl.io.records import Annotations
 from mmssl.io.versioned import FORMAT_VERSION, read_versioned
 
 
@@ -54,13 +55,12 @@ def lend_predictions(cfg: Config, arm: str, seed: int) -> None:
             shutil.copytree(stored, wanted)
 
 
-def finished_runs(cfg: Config, data: RunData, seeds: list[int]) -> Runs:
+def finished_runs(cfg: Config, images: Annotations, role: str, seeds: list[int]) -> Runs:
     runs: Runs = {}
     for arm, seed in product(["baseline", *MAIN_ARMS, *ABLATIONS], seeds):
         folder = arm_folder(cfg, "ours" if arm == "baseline" else arm, seed)
         if (summary := read_versioned(folder / "summary.json")) and summary["finished"]:
             best = summary["baseline_best" if arm == "baseline" else "best"]
-            role, images = ("test", data.test) if data.test else ("holdout", data.holdout)
             detections = stage_detections(cfg, folder / best["stage"], images, role)
             runs.setdefault(arm, {})[seed] = Run(best["scores"]["mAP"], detections)
     return runs
@@ -88,8 +88,9 @@ def main() -> None:
     for arm, seed in product(arms, args.seeds):
         lend_predictions(cfg, arm, seed)
         train(arm_config(cfg, arm, seed, args.truth, len(data.labeled.images)))
-    images, runs = data.test or data.holdout, finished_runs(cfg, data, args.seeds)
-    print(f"On the {'test set' if data.test else 'hold-out'}:\n")
+    role, images = ("test", data.test) if data.test else ("holdout", data.holdout)
+    runs = finished_runs(cfg, images, role, args.seeds)
+    print(f"On the {role} images:\n")
     print(comparison_table(runs, images, data.ious, data.grouping.of(images.images)))
 
 

@@ -2,9 +2,13 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 from miniature import ENV, ROOT, read, write_config
 
+from benchmarks import comparison
+from benchmarks.arms import arm_settings
 from benchmarks.comparison_table import Run, comparison_table
+from mmssl.engine.config import load_config
 from mmssl.io.annotations import read_annotations
 from mmssl.io.records import Detections
 
@@ -44,3 +48,23 @@ def test_a_gain_counts_only_the_seeds_that_both_sides_have(scenes):
         "| no_flip | 0 | 0.0 | 0.0 | 0.0 | -100.0 (-100.0 to -100.0) |",
         "| paper | 2 | 100.0 | 100.0 | 100.0 |  |",
     ]
+
+
+def test_true_boxes_of_a_coco_pool_use_its_image_folder(scenes, tmp_path):
+    truth, images = str(scenes / "pool.json"), str(scenes / "pool")
+    cfg = load_config(str(write_config(tmp_path, scenes, unlabeled=truth, image_dir=images)), {})
+    assert arm_settings("true_boxes", cfg, truth, 1)["rpg"]["image_dir"] == images
+
+
+@pytest.mark.parametrize(
+    ("first_format", "loop", "message"),
+    [(2, {}, "earlier release's method"), (3, dict(holdout="fold"), "not on folds")],
+)
+def test_an_unfair_comparison_is_refused(scenes, tmp_path, monkeypatch, capsys, first_format, loop, message):
+    config, run = write_config(tmp_path, scenes, rotate_folds=True, **loop), tmp_path / "run"
+    run.mkdir()
+    (run / "run.json").write_text(f'{{"format_version": {first_format}, "first_format": {first_format}}}')
+    monkeypatch.setattr(sys, "argv", ["comparison", str(config), str(scenes / "pool.json")])
+    with pytest.raises(SystemExit):
+        comparison.main()
+    assert message in capsys.readouterr().err and not (run / "teacher_1").exists()
