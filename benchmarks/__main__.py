@@ -6,8 +6,8 @@ from pathlib import Path
 from benchmarks import augmentation, fusion, labeling, large, scoring, training
 from benchmarks.timing import table
 from mmssl.cli.train import train
-from mmssl.engine.config import load_config
 from mmssl.io.pool import iter_pool
+from mmssl.mmconfig.loading import load_config
 
 JOBS = ("fusion", "scoring", "augmentation", "training", "labeling", "large")
 

@@ -9,11 +9,11 @@ from typing import Any
 
 from mmengine.config import Config
 
-from mmssl.engine.config import read_config
-from mmssl.engine.ensemble import Member
-from mmssl.engine.labeling import Labels
-from mmssl.engine.rpg import DEFAULT_WEIGHTS, Context, RPGHook
 from mmssl.io.annotations import read_annotations
+from mmssl.labeling.ensemble import Member
+from mmssl.labeling.labeler import DEFAULT_WEIGHTS, Context, RPGHook
+from mmssl.labeling.pool_pass import Labels
+from mmssl.mmconfig.loading import read_config
 from mmssl.registry import HOOKS
 
 PAPER_KEPT_PER_LABELED = 1.2  # 12,000 pool images beside 10,000 labelled ones

@@ -19,13 +19,13 @@ from mmengine.config import Config, DictAction
 from benchmarks.arms import ABLATIONS, MAIN_ARMS, arm_settings
 from benchmarks.comparison_table import Run, Runs, comparison_table
 from mmssl.cli.train import train
-from mmssl.engine.config import load_config
-from mmssl.engine.data import load_data
-from mmssl.engine.folder import RunFolder, locked
-from mmssl.engine.options import Options
-from mmssl.engine.scoring import stage_detections
 from mmssl.io.records import Annotations
 from mmssl.io.versioned import FORMAT_VERSION, read_versioned
+from mmssl.mmconfig.loading import load_config
+from mmssl.plan import Options
+from mmssl.run.data import load_data
+from mmssl.run.folder import RunFolder, locked
+from mmssl.run.scoring import stage_detections
 
 
 def arm_folder(cfg: Config, arm: str, seed: int) -> Path:

@@ -16,15 +16,15 @@ from mmengine.device import get_device
 
 from benchmarks.timing import Row, agree_within, side_by_side
 from benchmarks.workloads import wall_time
-from mmssl.engine.labeling import Labels
-from mmssl.engine.rpg import SCORE_FLOOR, Context, RPGHook
-from mmssl.engine.sources import named_classes
-from mmssl.engine.standalone import member
 from mmssl.evaluation.scoring import score
 from mmssl.io.annotations import write_coco
 from mmssl.io.pool import iter_pool
 from mmssl.io.pool_index import PoolIndex
 from mmssl.io.records import Detections
+from mmssl.labeling.labeler import SCORE_FLOOR, Context, RPGHook
+from mmssl.labeling.pool_pass import Labels
+from mmssl.mmconfig.datasets import named_classes
+from mmssl.run.standalone import member
 
 SIZES, WEIGHTS = (320, 384, 448, 512, 576), (1, 2, 3, 2, 1)
 BOX_THRESHOLD, KEPT_SHARE = 0.2, 0.075

@@ -15,13 +15,13 @@ from mmyolo.datasets import yolov5_collate
 
 from benchmarks.timing import Row, agree_within, side_by_side
 from benchmarks.workloads import seeded, wall_time, write_photos
-from mmssl.engine.config import load_config
-from mmssl.engine.detector import build_model
-from mmssl.engine.ensemble import Outcome
-from mmssl.engine.optim import build_tuned_wrapper
-from mmssl.engine.rpg import SCORE_FLOOR
-from mmssl.engine.standalone import configured_rpg, member
 from mmssl.io.pool import iter_pool
+from mmssl.labeling.ensemble import Outcome
+from mmssl.labeling.labeler import SCORE_FLOOR
+from mmssl.mmconfig.loading import load_config
+from mmssl.models.loading import build_model
+from mmssl.run.standalone import configured_rpg, member
+from mmssl.training.optim import build_tuned_wrapper
 
 STEPS, IMAGES = 5, 16
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from benchmarks.augmentation import our_pipeline, stock_pipeline
 from mmssl.compat.runner import fresh_runner
 from mmssl.demo.dataset import write_dataset
-from mmssl.engine.config import load_config
+from mmssl.mmconfig.loading import load_config
 from mmssl.report.text import points
 
 

@@ -16,15 +16,15 @@ from pathlib import Path
 import numpy as np
 
 from mmssl.demo.scenes import CLASSES
-from mmssl.engine.ensemble import Ensemble
-from mmssl.engine.labeling import Labeling
-from mmssl.engine.store import FUSED, PredictionStore
+from mmssl.fusion.wbf import WeightedBoxesFusion
 from mmssl.io.annotations import write_coco
 from mmssl.io.pool import iter_pool
 from mmssl.io.pool_index import PoolIndex
-from mmssl.labels.fusion import WeightedBoxesFusion
-from mmssl.labels.groups import Grouping
-from mmssl.labels.thresholds import ClassThresholdFilter
+from mmssl.labeling.ensemble import Ensemble
+from mmssl.labeling.pool_pass import Labeling
+from mmssl.labeling.store import FUSED, PredictionStore
+from mmssl.selection.thresholds import ClassThresholdFilter
+from mmssl.splits.groups import Grouping
 
 BOXES, KEPT = 10, 12_000
 

@@ -11,7 +11,7 @@ from benchmarks.timing import Row, agree_within
 from benchmarks.workloads import wall_time
 from mmssl.compat.config_tree import dicts_in
 from mmssl.compat.runner import fresh_runner
-from mmssl.engine.config import load_config, read_config
+from mmssl.mmconfig.loading import load_config, read_config
 
 SIDE, BATCH, EPOCHS = 320, 16, 3
 

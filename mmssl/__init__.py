@@ -12,7 +12,7 @@ supply_operators()
 
 def __getattr__(name: str) -> Any:
     if name == "fuse_boxes":  # on demand, since numba is slow to import
-        from mmssl.labels.fusion import fuse_boxes
+        from mmssl.fusion.wbf import fuse_boxes
 
         return fuse_boxes
     raise AttributeError(f"module 'mmssl' has no attribute {name!r}")

@@ -16,8 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     cfg = load(args)
-    from mmssl.engine.check import describe_run
-    from mmssl.engine.config import is_self_training
+    from mmssl.mmconfig.loading import is_self_training
+    from mmssl.run.check import describe_run
 
     if args.ranks < 1:
         raise MmsslError("--ranks must be at least 1.")

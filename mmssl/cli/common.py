@@ -12,7 +12,7 @@ from mmssl.errors import MmsslError
 if TYPE_CHECKING:
     from mmengine.config import Config
 
-    from mmssl.engine.ensemble import Member
+    from mmssl.labeling.ensemble import Member
 
 
 def add_config_options(parser: argparse.ArgumentParser, distributed: bool = True) -> None:
@@ -35,7 +35,7 @@ def load(args: argparse.Namespace, path: str | None = None, work_dir: str | None
     check_stack()
     from mmengine.config import DictAction
 
-    from mmssl.engine.config import load_config
+    from mmssl.mmconfig.loading import load_config
 
     if wrong := [option for option in args.cfg_options if "=" not in option]:
         raise MmsslError(f"--cfg-options takes KEY=VALUE, not {wrong[0]!r}.")
@@ -66,9 +66,9 @@ def load_ensemble(args: argparse.Namespace, inputs: list[str]) -> tuple[Any, lis
     first = cfg = load(args)
     from mmengine.dist import init_dist, is_distributed
 
-    from mmssl.engine.sources import head_classes, named_classes
-    from mmssl.engine.standalone import configured_rpg, member
     from mmssl.io.classes import name_key
+    from mmssl.mmconfig.datasets import head_classes, named_classes
+    from mmssl.run.standalone import configured_rpg, member
 
     if args.launcher != "none" and not is_distributed():
         init_dist(args.launcher)

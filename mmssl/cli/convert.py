@@ -11,7 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from mmssl.checkpoints.upstream import convert_checkpoint
+    from mmssl.models.yolo.convert import convert_checkpoint
 
     model = convert_checkpoint(args.source, args.out)
     print(f"Wrote {args.out}: the weights for configs/_base_/models/{model.arch}.py, with {model.num_classes} classes.")

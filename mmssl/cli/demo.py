@@ -16,7 +16,7 @@ def run(args: argparse.Namespace) -> None:
     scenes = Path(args.work_dir, "scenes")
     cfg = load(args, "mmssl::demo/self_training.py")
     from mmssl.demo.dataset import write_dataset
-    from mmssl.engine.settings import apply_settings
+    from mmssl.mmconfig.variables import apply_settings
 
     cfg.data_root = str(scenes)
     apply_settings(cfg)

@@ -28,9 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from mmssl.fusion.wbf import EnsembleBoxesFusion, WeightedBoxesFusion, relative_weights
     from mmssl.io.records import Detections
     from mmssl.io.results import read_result_file, write_results
-    from mmssl.labels.fusion import EnsembleBoxesFusion, WeightedBoxesFusion, relative_weights
 
     if os.path.exists(args.out) and any(os.path.exists(p) and os.path.samefile(p, args.out) for p in args.results):
         raise MmsslError(f"--out {args.out} is one of the inputs, which would be lost. Choose another name.")

@@ -14,6 +14,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     rpg, members = load_ensemble(args, args.unlabeled)
-    from mmssl.engine.standalone import label
+    from mmssl.run.standalone import label
 
     label(rpg, members, args.unlabeled, args.image_dir, args.out, args.out.with_name(f"{args.out.stem}_predictions"))

@@ -14,6 +14,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     rpg, members = load_ensemble(args, args.images)
-    from mmssl.engine.standalone import predict
+    from mmssl.run.standalone import predict
 
     predict(rpg, members, args.images, args.image_dir, args.out)

@@ -24,10 +24,10 @@ def run(args: argparse.Namespace) -> None:
     from mmdet.evaluation import DumpDetResults
 
     from mmssl.compat.runner import fresh_runner
-    from mmssl.engine.config import beyond_boxes
-    from mmssl.engine.detector import lift_caps, load_detector
-    from mmssl.engine.sources import named_classes, read_split, use_our_readers
-    from mmssl.engine.stage_config import skip_pretrained
+    from mmssl.mmconfig.datasets import named_classes, read_split, use_our_readers
+    from mmssl.mmconfig.loading import beyond_boxes
+    from mmssl.models.loading import lift_caps, load_detector
+    from mmssl.training.stage_config import skip_pretrained
 
     if not cfg.get("test_dataloader"):
         raise MmsslError(f"{args.config} has no test_dataloader.")

@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     cfg = load(args)
-    from mmssl.engine.config import is_self_training
+    from mmssl.mmconfig.loading import is_self_training
 
     if not cfg.get("train_cfg"):
         raise MmsslError(f"{args.config} has no train_cfg.")
@@ -49,8 +49,8 @@ def run(args: argparse.Namespace) -> None:
 
 def train(cfg: Config) -> None:
     from mmssl.compat.runner import fresh_runner
-    from mmssl.engine.config import beyond_boxes, is_self_training, refuse_beyond_boxes
-    from mmssl.engine.sources import use_our_readers
+    from mmssl.mmconfig.datasets import use_our_readers
+    from mmssl.mmconfig.loading import beyond_boxes, is_self_training, refuse_beyond_boxes
 
     if is_self_training(cfg):
         refuse_beyond_boxes(cfg)

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from mmssl.io.images import read_image
-from mmssl.labels.compiling import compiled
+from mmssl.jit import compiled
 
 GREY = 114
 

@@ -10,9 +10,9 @@ from mmengine import DictAction
 from torch import nn
 from yolo_models import build_detector
 
-from mmssl.checkpoints.upstream import UpstreamModel, convert_checkpoint
 from mmssl.cli import convert
 from mmssl.errors import MmsslError
+from mmssl.models.yolo.convert import UpstreamModel, convert_checkpoint
 from mmssl.models.yolo.variants import VARIANTS
 
 CLASSES = ["car", "bus", "tram"]

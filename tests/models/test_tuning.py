@@ -3,10 +3,10 @@ import torch
 from mmengine.registry import init_default_scope
 from torch import nn
 
-from mmssl.engine.config import CONFIGS, read_config
-from mmssl.engine.detector import build_model
-from mmssl.engine.optim import build_tuned_wrapper
+from mmssl.mmconfig.loading import CONFIGS, read_config
+from mmssl.models.loading import build_model
 from mmssl.models.tuning import fold_batch_norm, half_type, tuned_features
+from mmssl.training.optim import build_tuned_wrapper
 
 
 class Features(nn.Module):

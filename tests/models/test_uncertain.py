@@ -4,8 +4,8 @@ from mmdet.structures import DetDataSample
 from mmengine.registry import init_default_scope
 from mmengine.structures import InstanceData
 
-from mmssl.engine.config import CONFIGS, read_config
-from mmssl.engine.detector import build_model
+from mmssl.mmconfig.loading import CONFIGS, read_config
+from mmssl.models.loading import build_model
 from mmssl.models.uncertain import describe_support, sparing_uncertain_boxes
 
 CERTAIN, UNCERTAIN = [8.0, 8, 48, 48], [72.0, 72, 120, 120]

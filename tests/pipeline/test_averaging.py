@@ -2,8 +2,8 @@ import pytest
 import torch
 from miniature import mmssl, read, write_config
 
-from mmssl.engine import self_training
 from mmssl.io.digest import file_digest
+from mmssl.run import self_training
 
 
 @pytest.mark.parametrize("mean_is_better", [True, False])

@@ -8,9 +8,9 @@ from miniature import ENV, ROOT, read, write_config
 from benchmarks import comparison
 from benchmarks.arms import arm_settings
 from benchmarks.comparison_table import Run, comparison_table
-from mmssl.engine.config import load_config
 from mmssl.io.annotations import read_annotations
 from mmssl.io.records import Detections
+from mmssl.mmconfig.loading import load_config
 
 
 def test_the_comparison_runs_every_arm_from_the_same_teacher(scenes, tmp_path):

@@ -4,8 +4,8 @@ import pytest
 import torch
 from miniature import free_port, mmssl, read, tool, write_config
 
-from mmssl.engine import optim
 from mmssl.models import tuning
+from mmssl.training import optim
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 

@@ -7,8 +7,8 @@ import pytest
 from miniature import ON_CPU, ROOT, free_port, mmssl, read, tool, write_config, write_soda
 
 from mmssl.compat.config_tree import dicts_in
-from mmssl.engine.config import load_config
-from mmssl.engine.options import Options
+from mmssl.mmconfig.loading import load_config
+from mmssl.plan import Options
 
 CONFIGS = ROOT / "configs" / "sslad"
 

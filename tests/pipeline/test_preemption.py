@@ -21,7 +21,7 @@ param_scheduler = [dict(type='CosineAnnealingLR', T_max=3, end=3, convert_to_ite
 MOMENTS = {"step": 36, "checkpoint": 16, "shard": 10, "record": 8}
 os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # or the imports would start CUDA, which no fork survives
 SERVER = multiprocessing.get_context("forkserver")
-SERVER.set_forkserver_preload(["mmssl", "mmssl.engine.loop", "mmyolo.models", "mmyolo.datasets", "mmssl.cli.main"])
+SERVER.set_forkserver_preload(["mmssl", "mmssl.plugin.loop", "mmyolo.models", "mmyolo.datasets", "mmssl.cli.main"])
 
 
 def launch(config, kind=None, count=0, how=signal.SIGKILL):

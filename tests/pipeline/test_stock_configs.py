@@ -12,10 +12,10 @@ from miniature import ANY_BOX, ENV, mmssl, read
 from mmssl.compat.config_tree import dicts_in, type_name
 from mmssl.compat.runner import quick_config_text
 from mmssl.demo.scenes import CLASSES
-from mmssl.engine.config import read_config
-from mmssl.engine.schedule import stretch
-from mmssl.engine.sources import leaves
-from mmssl.engine.stage_config import skip_pretrained
+from mmssl.mmconfig.datasets import leaves
+from mmssl.mmconfig.loading import read_config
+from mmssl.training.schedule import stretch
+from mmssl.training.stage_config import skip_pretrained
 
 STOCK = {
     "yolov5": "mmyolo::yolov5/yolov5_n-v61_syncbn_fast_8xb16-300e_coco.py",

@@ -1,1 +1,0 @@
-"""The plan of stages, their configs, labelling and the run folder."""

@@ -1,0 +1,1 @@
+"""Merging several sources' boxes. Nothing here imports torch."""

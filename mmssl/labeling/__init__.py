@@ -1,0 +1,1 @@
+"""Step 2: detections to pseudo-labels."""

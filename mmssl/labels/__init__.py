@@ -1,1 +1,0 @@
-"""Folds, fusion, thresholds, selection and screening. Nothing here imports torch."""

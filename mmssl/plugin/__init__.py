@@ -1,0 +1,1 @@
+"""What MMEngine builds by name."""

@@ -1,0 +1,1 @@
+"""Choosing thresholds, images and boxes. Nothing here imports torch."""

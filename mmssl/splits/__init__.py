@@ -1,0 +1,1 @@
+"""Folds and groups of labelled images."""

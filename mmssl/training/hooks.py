@@ -1,0 +1,127 @@
+"""Hooks for a stage's training."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from mmengine.hooks import EMAHook, Hook
+from mmengine.runner import Runner
+
+from mmssl.compat.runner import unwrap
+from mmssl.errors import MmsslError
+from mmssl.models.uncertain import sparing_uncertain_boxes
+from mmssl.registry import HOOKS
+from mmssl.training.stage_config import RESUME_FILE
+
+
+class Diverged(MmsslError):
+    def __init__(self, stage: str, sign: str) -> None:
+        super().__init__(f"Training diverged in {stage}: {sign}. Lower the learning rate and run again.")
+
+
+@HOOKS.register_module()
+class ResumeHook(Hook):
+    """Keeps one checkpoint to resume from, after every epoch or every `interval` steps.
+
+    Unlike `CheckpointHook` it has no pointer file with an absolute path, so the run's folder can move.
+    """
+
+    priority = "VERY_LOW"
+
+    def __init__(self, interval: int | None = None) -> None:
+        self.interval = interval
+        self.saved_step = 0
+
+    def before_train(self, runner: Runner) -> None:
+        self.saved_step, loop = runner.iter, runner.train_loop
+        if self.interval and runner.iter:
+            # The loop would load and discard one batch for each step done.
+            sampler = getattr(loop.dataloader.batch_sampler, "sampler", loop.dataloader.sampler)
+            sampler.done = runner.iter * sampler.total // runner.max_iters
+            loop.dataloader_iterator = itertools.chain([None] * runner.iter, loop.dataloader)
+        # Mode switches wait for one exact epoch, and never happen once it has been missed.
+        switches, epoch = [hook for hook in runner.hooks if hasattr(hook, "num_last_epochs")], runner.epoch
+        for loop._epoch in range(epoch):
+            for hook in switches:
+                hook.before_train_epoch(runner)
+        loop._epoch = epoch
+
+    def after_train_epoch(self, runner: Runner) -> None:
+        if not self.interval:
+            self._save(runner, runner.epoch + 1, runner.iter)
+
+    def after_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None) -> None:
+        if self.interval and self.every_n_train_iters(runner, self.interval):
+            self._save(runner, runner.epoch, runner.iter + 1)
+
+    def after_train(self, runner: Runner) -> None:
+        if runner.iter != self.saved_step:
+            self._save(runner, runner.epoch, runner.iter)
+
+    def _save(self, runner: Runner, epoch: int, step: int) -> None:
+        runner.save_checkpoint(runner.work_dir, RESUME_FILE, meta=dict(epoch=epoch, iter=step))
+        self.saved_step = step
+
+
+@HOOKS.register_module()
+class DivergenceHook(Hook):
+    """Stops a stage whose loss has exploded, or whose weights are no longer numbers."""
+
+    PATIENCE = 20  # fp16 may overflow now and then
+
+    def __init__(self, stage: str) -> None:
+        self.stage, self.limit, self.bad_steps = stage, math.inf, 0
+
+    def after_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None) -> None:
+        loss = float(outputs["loss"].detach())
+        self.bad_steps = 0 if loss < self.limit else self.bad_steps + 1
+        if self.limit == math.inf and loss < math.inf:
+            self.limit = 1000 * max(loss, 1)
+        if self.bad_steps >= self.PATIENCE or (self.bad_steps and self.is_last_train_iter(runner)):
+            raise Diverged(self.stage, f"the loss is {loss:.3g} at step {runner.iter + 1}")
+
+    def before_save_checkpoint(self, runner: Runner, checkpoint: dict) -> None:
+        if not all(torch.isfinite(tensor).all() for tensor in checkpoint["state_dict"].values()):
+            raise Diverged(self.stage, f"its weights are not finite at step {runner.iter}")
+
+
+@HOOKS.register_module()
+class UncertainBoxHook(Hook):
+    """The other half of `PseudoLabelDataset(mark_uncertain=True)`."""
+
+    def __init__(self, num_classes: int) -> None:
+        self.num_classes, self.active = num_classes, ExitStack()
+
+    def before_train(self, runner: Runner) -> None:
+        self.active.enter_context(sparing_uncertain_boxes(unwrap(runner.model), self.num_classes))
+
+    def after_train(self, runner: Runner) -> None:
+        self.active.close()
+
+
+@HOOKS.register_module()
+class LabeledFinishHook(Hook):
+    """Trains on labelled images alone for the last `share` of the steps."""
+
+    def __init__(self, share: float) -> None:
+        self.share = share
+
+    def before_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None) -> None:
+        if runner.iter >= (1 - self.share) * runner.max_iters:
+            dataset = runner.train_dataloader.dataset
+            while hasattr(dataset, "dataset"):
+                dataset = dataset.dataset
+            dataset.use_labeled_only()
+
+
+@HOOKS.register_module()
+class StepEMAHook(EMAHook):
+    """An `EMAHook` that averages after optimiser steps only, and not after batches that merely accumulate."""
+
+    def after_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None) -> None:
+        if runner.optim_wrapper.should_update():
+            super().after_train_iter(runner, batch_idx, data_batch, outputs)
