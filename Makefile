@@ -8,7 +8,7 @@ PYTEST = OMP_NUM_THREADS=1 $(1)/bin/python -m pytest -q -n 2 --dist worksteal
 ALBUMENTATIONS = $(1)/bin/python -m pip install -q scikit-image scikit-learn \
 	&& $(1)/bin/python -m pip install -q --no-deps albumentations==1.3.1 qudida
 
-.PHONY: install demo test lint test-classic bench
+.PHONY: install demo test lint test-classic test-zoo bench
 
 install: $(VENV)/.installed
 
@@ -31,21 +31,33 @@ demo: install
 lint: $(VENV)/.developing
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
 	$(BIN)/mypy
 
-test: lint
+# A stand-in for mmcv's operators would hide their faults, so where micromamba is present a few tests also run on them.
+COMPILED = $(if $(shell command -v micromamba),$(CLASSIC)/.developing)
+
+test:
+	$(MAKE) -j2 lint $(COMPILED)
 	$(call PYTEST,$(VENV))
+	$(if $(COMPILED),$(call PYTEST,$(CLASSIC)) tests/zoo -k "faster_rcnn or dcnv2")
 
 # torch 2.0, NumPy 1.26 and a compiled mmcv. Needs micromamba.
 $(CLASSIC)/.developing: setup.py
 	test -d $(CLASSIC) || micromamba create -q -y -p $(abspath $(CLASSIC)) -c conda-forge \
 		python=3.11 mmcv=2.0.1 torchvision pip "numpy<2"
-	$(CLASSIC)/bin/python -m pip install -q -e ".[dev]" "numpy<2" "opencv-python-headless<4.12" scikit-image scikit-learn
+	$(CLASSIC)/bin/python -m pip install -q -e ".[detectors,paper,dev]" "numpy<2" "opencv-python-headless<4.12" \
+		"transformers<4.50" scikit-image scikit-learn
 	$(call ALBUMENTATIONS,$(CLASSIC))
 	touch $@
 
 test-classic: $(CLASSIC)/.developing
 	$(call PYTEST,$(CLASSIC))
+
+# Every family of detectors, on both stacks.
+test-zoo: $(VENV)/.developing $(CLASSIC)/.developing
+	MMSSL_ZOO=1 $(call PYTEST,$(CLASSIC)) tests/zoo
+	MMSSL_ZOO=1 $(call PYTEST,$(VENV)) tests/zoo
 
 bench: $(VENV)/.developing
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -7,6 +7,10 @@ HERE = Path(__file__).parent
 CONFIG_FOLDERS = sorted(
     {file.parent.relative_to(HERE) for file in (HERE / "configs").rglob("*.py")} | {Path("configs")}
 )
+# mmengine 0.10 needs the pkg_resources of an older setuptools to resolve `mmdet::` and `mmyolo::`.
+DETECTORS = ["mmdet>=3.3,<3.4", "mmyolo==0.6.0", "setuptools<81"]
+PAPER = ["ensemble-boxes", "pandas<3"]  # a newer pandas would replace NumPy 1
+HUB = ["timm", "transformers>=4.49"]
 
 setup(
     name="mmssl",
@@ -21,31 +25,39 @@ setup(
     package_dir={"mmssl": "mmssl", "mmssl.configs": "configs"},
     package_data={"mmssl.report": ["*.html", "*.css", "*.jinja", "templates/*"]},
     entry_points={"console_scripts": ["mmssl = mmssl.cli.main:main"]},
-    # Not here: mmcv, torch, OpenCV, and mmengine, which pulls in opencv-python. pip cannot tell a user's
-    # own build of these from a missing one, and would overwrite it.
+    # Nothing here may replace a package of a working stack. pip cannot tell a user's own mmcv, torch or OpenCV from a
+    # missing one, nor a fork such as onedl-mmdetection, which fills mmdet's folder under another name.
     install_requires=[
-        "ensemble-boxes",
-        "filelock",
+        "filelock>=3.30",
         "huggingface-hub",
         "ijson",
         "jinja2",
         "matplotlib",
-        "mmdet>=3.3,<3.4",
-        "mmyolo==0.6.0",
         "msgspec",
         "numba",
         "numpy",
-        "pandas<3",  # for ensemble-boxes; a newer one would replace NumPy 1
         "pillow",
         "prettytable",
         "pycocotools",
         "pyyaml",
         "safetensors",
         "scipy",
-        "setuptools<81",  # mmengine 0.10 needs its pkg_resources to resolve `mmdet::` and `mmyolo::`
     ],
     extras_require={
-        "lite": ["mmcv-lite==2.0.1", "mmengine>=0.10.7,<0.11", "torch>=2.0", "torchvision"],
-        "dev": ["hypothesis", "mypy", "pytest", "pytest-xdist", "ruff", "tensorboard", "types-PyYAML"],
+        "detectors": DETECTORS,
+        "paper": PAPER,
+        "lite": [*DETECTORS, *PAPER, "mmcv-lite==2.0.1", "mmengine>=0.10.7,<0.11", "torch>=2.0", "torchvision"],
+        "hf": HUB,
+        "dev": [
+            *HUB,
+            "hypothesis",
+            "import-linter",
+            "mypy",
+            "pytest",
+            "pytest-xdist",
+            "ruff",
+            "tensorboard",
+            "types-PyYAML",
+        ],
     },
 )

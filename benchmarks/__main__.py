@@ -5,7 +5,7 @@ from pathlib import Path
 
 from benchmarks import augmentation, fusion, labeling, large, scoring, training
 from benchmarks.timing import table
-from mmssl.cli.train import train
+from mmssl.api import train
 from mmssl.io.pool import iter_pool
 from mmssl.mmconfig.loading import load_config
 

@@ -18,14 +18,14 @@ from mmengine.config import Config, DictAction
 
 from benchmarks.arms import ABLATIONS, MAIN_ARMS, arm_settings
 from benchmarks.comparison_table import Run, Runs, comparison_table
-from mmssl.cli.train import train
+from mmssl.api import train
 from mmssl.io.records import Annotations
-from mmssl.io.versioned import FORMAT_VERSION, read_versioned
 from mmssl.mmconfig.loading import load_config
-from mmssl.plan import Options
-from mmssl.run.data import load_data
-from mmssl.run.folder import RunFolder, locked
+from mmssl.plan import RunOptions
+from mmssl.run.folder import RunFolder
+from mmssl.run.locks import locked
 from mmssl.run.scoring import stage_detections
+from mmssl.run.setup import RunSetup, todays_defaults
 
 
 def arm_folder(cfg: Config, arm: str, seed: int) -> Path:
@@ -33,10 +33,10 @@ def arm_folder(cfg: Config, arm: str, seed: int) -> Path:
 
 
 def teacher_names(cfg: Config) -> list[str]:
-    return [stage.name for stage in Options.of(cfg.train_cfg).plan() if stage.kind == "teacher"]
+    return [stage.name for stage in RunOptions.of(cfg.train_cfg).plan() if stage.kind == "teacher"]
 
 
-def arm_config(cfg: Config, arm: str, seed: int, truth: str, labeled: int) -> Config:
+def arm_config(cfg: Config, arm: str, seed: int, truth: str, labeled: Annotations) -> Config:
     run = copy.deepcopy(cfg)
     if (arm, seed) != ("ours", 0):
         run.update(work_dir=str(arm_folder(cfg, arm, seed)), randomness=dict(seed=seed))
@@ -46,7 +46,7 @@ def arm_config(cfg: Config, arm: str, seed: int, truth: str, labeled: int) -> Co
 
 
 def lend_predictions(cfg: Config, arm: str, seed: int) -> None:
-    """Copy the teachers' predictions from the nearest run that has them. A labelling drops those that do not fit it."""
+    """Copy the teachers' predictions from the nearest run that has them."""
     kin = "ours" if arm in ABLATIONS else arm.removesuffix("_all")
     runs = [(arm, seed), (arm, 0), (kin, 0)]
     wanted, *others = (arm_folder(cfg, *run) / "round_1" / "predictions" for run in runs)
@@ -55,14 +55,16 @@ def lend_predictions(cfg: Config, arm: str, seed: int) -> None:
             shutil.copytree(stored, wanted)
 
 
-def finished_runs(cfg: Config, images: Annotations, role: str, seeds: list[int]) -> Runs:
+def finished_runs(setup: RunSetup, images: Annotations, role: str, seeds: list[int]) -> Runs:
     runs: Runs = {}
     for arm, seed in product(["baseline", *MAIN_ARMS, *ABLATIONS], seeds):
-        folder = arm_folder(cfg, "ours" if arm == "baseline" else arm, seed)
-        if (summary := read_versioned(folder / "summary.json")) and summary["finished"]:
-            best = summary["baseline_best" if arm == "baseline" else "best"]
-            detections = stage_detections(cfg, folder / best["stage"], images, role)
-            runs.setdefault(arm, {})[seed] = Run(best["scores"]["mAP"], detections)
+        own = copy.copy(setup)  # the arms differ in neither detectors nor images
+        own.folder = RunFolder(arm_folder(setup.cfg, "ours" if arm == "baseline" else arm, seed))
+        if (summary := own.folder.summary()) and summary.final:
+            best = summary.final.reference.stage if arm == "baseline" else summary.final.stage
+            stage = next(stage for stage in setup.plan if stage.name == best)
+            run = Run(own.folder.finished(stage).scores.mAP, stage_detections(own, stage, images, role))
+            runs.setdefault(arm, {})[seed] = run
     return runs
 
 
@@ -77,9 +79,10 @@ def main() -> None:
     args = parser.parse_args()
 
     cfg = load_config(args.config, {**args.cfg_options, "train_cfg.baseline": True})
-    if RunFolder(cfg.work_dir).first_format() != FORMAT_VERSION:
+    setup = RunSetup(cfg)
+    if setup.record.defaults != todays_defaults():
         parser.error(f"{cfg.work_dir} goes on with an earlier release's method. Add --cfg-options work_dir=ANOTHER.")
-    data, names = load_data(cfg, Options.of(cfg.train_cfg)), teacher_names(cfg)
+    data, names = setup.data, teacher_names(cfg)
     if not data.holdout:
         parser.error("The arms can only be compared on a hold-out, not on folds.")
     if not all(Path(cfg.work_dir, name, "weights.pth").exists() for name in names):
@@ -87,9 +90,9 @@ def main() -> None:
     arms = [*(MAIN_ARMS if args.arms is None else args.arms), *(ABLATIONS if args.ablations else ())]
     for arm, seed in product(arms, args.seeds):
         lend_predictions(cfg, arm, seed)
-        train(arm_config(cfg, arm, seed, args.truth, len(data.labeled.images)))
+        train(arm_config(cfg, arm, seed, args.truth, data.labeled))
     role, images = ("test", data.test) if data.test else ("holdout", data.holdout)
-    runs = finished_runs(cfg, images, role, args.seeds)
+    runs = finished_runs(setup, images, role, args.seeds)
     print(f"On the {role} images:\n")
     print(comparison_table(runs, images, data.ious, data.grouping.of(images.images)))
 

@@ -29,11 +29,11 @@ def comparison_table(runs: Runs, images: Annotations, ious: Ious, groups: Sequen
     rows = [["Arm", "Seeds", "Hold-out", "mAP by seed", "Mean", "Gain (95% interval)"], ["---"] * 6]
     for arm, own in runs.items():
         rival = {} if arm == "baseline" else runs.get("ours" if arm in ABLATIONS else "baseline", {})
-        scores, text = [score(images, run.detections, ious)["mAP"] for run in own.values()], ""
+        scores, text = [score(images, run.detections, ious).mAP for run in own.values()], ""
         if seeds := sorted(own.keys() & rival.keys()):
             ours, theirs = ([side[seed].detections for seed in seeds] for side in (own, rival))
             gain = paired_gain(images, ours, theirs, ious, groups)
-            text = "{} ({} to {})".format(*(signed(gain[key]) for key in ("gain", "low", "high")))
+            text = "{} ({} to {})".format(*map(signed, (gain.gain, gain.low, gain.high)))
         holdout, by_seed = np.mean([run.holdout for run in own.values()]), ", ".join(map(points, scores))
         rows.append([arm, ", ".join(map(str, own)), points(holdout), by_seed, points(np.mean(scores)), text])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)

@@ -21,23 +21,26 @@ from mmssl.io.annotations import write_coco
 from mmssl.io.pool import iter_pool
 from mmssl.io.pool_index import PoolIndex
 from mmssl.io.records import Detections
-from mmssl.labeling.labeler import SCORE_FLOOR, Context, RPGHook
-from mmssl.labeling.pool_pass import Labels
+from mmssl.labeling.labeler import Labeler, LabelingData
+from mmssl.labeling.options import SCORE_FLOOR, LabelingOptions
+from mmssl.labeling.pool_pass import LabelingResult
 from mmssl.mmconfig.datasets import named_classes
-from mmssl.run.standalone import member
+from mmssl.teachers.base import TeacherSpec
+from mmssl.teachers.opening import first_frame
 
 SIZES, WEIGHTS = (320, 384, 448, 512, 576), (1, 2, 3, 2, 1)
 BOX_THRESHOLD, KEPT_SHARE = 0.2, 0.075
 
 
-def our_labels(cfg: Config, teachers: Sequence[Path], images: list[str], share: float, screen: bool) -> Labels:
+def our_labels(cfg: Config, teachers: Sequence[Path], images: list[str], share: float, screen: bool) -> LabelingResult:
     selection = dict(box_thresholds=BOX_THRESHOLD, uncertain_thresholds=False, image_share=share)
-    rpg = RPGHook(sizes=SIZES, size_weights=WEIGHTS, flip=False, filter=selection, screen=screen)
+    options = LabelingOptions.of(dict(sizes=SIZES, size_weights=WEIGHTS, flip=False, filter=selection, screen=screen))
     classes = named_classes(cfg)
     with tempfile.TemporaryDirectory() as scratch:
-        pool = PoolIndex.build(iter_pool(images), Path(scratch, "index"))
-        context = Context(pool, classes, tuple(range(1, len(classes) + 1)))
-        labels = rpg.label([member(cfg, path) for path in teachers], context, Path(scratch))
+        pool = PoolIndex.build(iter_pool(images), Path(scratch)).keyed()
+        labeler = Labeler(options, LabelingData(pool, classes, tuple(range(1, len(classes) + 1))))
+        votes = labeler.open([TeacherSpec(cfg, path, classes) for path in teachers], first_frame(images))
+        labels = labeler.label(votes, Path(scratch))
         write_coco(Path(scratch, "pseudo_labels.json"), labels.pseudo)
     return labels
 
@@ -76,14 +79,14 @@ def rows(cfg: Config, teachers: Sequence[Path], pool: list[str], exhaustive: boo
         lambda: our_labels(cfg, teachers, some, 1.0, False), lambda: stock_labels(cfg, teachers, some), 1, wall_time
     )
     found = {image.id: peer.result[image.path] for image in ours.result.pseudo.images}
-    agreement = agree_within(1 - score(ours.result.pseudo, found)["AP50"], 0.1, "the peer's AP50 on our labels and 1")
+    agreement = agree_within(1 - score(ours.result.pseudo, found).AP50, 0.1, "labels (1 - AP50)")
     job, peer_s = f"Label an image with {len(teachers)} teachers at 5 sizes", peer.seconds / len(some)
 
     start = wall_time()
     screened = our_labels(cfg, teachers, pool, KEPT_SHARE, True)
-    seconds, record = wall_time() - start, screened.record
-    passes = record["passes"] / (len(pool) * record["views"])
-    facts = f"{passes:.1%} of the passes, estimated recall {record['screening']['estimated_recall']:.1%}"
+    seconds, record = wall_time() - start, screened.stats
+    passes = record.passes / (len(pool) * record.views)
+    facts = f"{passes:.1%} of the passes, estimated recall {record.screening.estimated_recall:.1%}"
     if exhaustive:
         wanted, kept = (
             {image.id: image.boxes.tolist() for image in labels.pseudo.images}

@@ -16,11 +16,16 @@ from mmyolo.datasets import yolov5_collate
 from benchmarks.timing import Row, agree_within, side_by_side
 from benchmarks.workloads import seeded, wall_time, write_photos
 from mmssl.io.pool import iter_pool
-from mmssl.labeling.ensemble import Outcome
-from mmssl.labeling.labeler import SCORE_FLOOR
+from mmssl.io.pool_index import PoolIndex
+from mmssl.labeling.ensemble import ImagePredictions
+from mmssl.labeling.labeler import Labeler, LabelingData
+from mmssl.labeling.options import SCORE_FLOOR
+from mmssl.mmconfig.datasets import named_classes
 from mmssl.mmconfig.loading import load_config
 from mmssl.models.loading import build_model
-from mmssl.run.standalone import configured_rpg, member
+from mmssl.run.standalone import configured_labeling
+from mmssl.teachers.base import TeacherSpec
+from mmssl.teachers.opening import first_frame
 from mmssl.training.optim import build_tuned_wrapper
 
 STEPS, IMAGES = 5, 16
@@ -58,15 +63,18 @@ def labeling_row(cfg: Config, photos: Path) -> Row:
     model = build_model(cfg.model, score_floor=SCORE_FLOOR)
     model.init_weights()
     torch.save(model.state_dict(), photos / "p7.pth")
-    model.cfg, rpg, images = cfg, configured_rpg(cfg), list(iter_pool(photos / "images"))
+    model.cfg, rpg, images = cfg, configured_labeling(cfg), list(iter_pool(photos / "images"))
     model.cuda().eval()
-    ensemble = rpg.ensemble([member(cfg, photos / "p7.pth")], 1000, SCORE_FLOOR)
+    classes = named_classes(cfg)
+    labeler = Labeler(rpg, LabelingData(PoolIndex.build(images, photos), classes, tuple(range(len(classes)))))
+    votes = labeler.open([TeacherSpec(cfg, photos / "p7.pth", classes)], first_frame([images[0].path]))
+    ensemble = labeler.ensemble(votes, photos, SCORE_FLOOR)
     load, resize, pad, _ = cfg.test_dataloader.dataset.pipeline
     pipelines = [
         Compose([load, {**resize, "scale": (size, size)}, pad, dict(type="mmdet.PackDetInputs")]) for size in rpg.sizes
     ]
     ours, peer = side_by_side(
-        lambda: list(ensemble.run(map(Outcome, images), len(rpg.sizes))),
+        lambda: list(ensemble.run(map(ImagePredictions, images), len(rpg.sizes))),
         lambda: [inference_detector(model, image.path, pipeline) for image in images for pipeline in pipelines],
         rounds=2,
         clock=wall_time,

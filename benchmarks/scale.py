@@ -16,13 +16,13 @@ from pathlib import Path
 import numpy as np
 
 from mmssl.demo.scenes import CLASSES
-from mmssl.fusion.wbf import WeightedBoxesFusion
 from mmssl.io.annotations import write_coco
 from mmssl.io.pool import iter_pool
 from mmssl.io.pool_index import PoolIndex
-from mmssl.labeling.ensemble import Ensemble
-from mmssl.labeling.pool_pass import Labeling
-from mmssl.labeling.store import FUSED, PredictionStore
+from mmssl.io.records import Detections
+from mmssl.labeling.ensemble import Ensemble, ImagePredictions
+from mmssl.labeling.pool_pass import PoolPass
+from mmssl.labeling.store import PredictionStore
 from mmssl.selection.thresholds import ClassThresholdFilter
 from mmssl.splits.groups import Grouping
 
@@ -42,21 +42,13 @@ def write_records(file: Path, count: int) -> None:
 def store_detections(store: PredictionStore) -> None:
     rng = np.random.default_rng(0)
     for shard in store.pool.shards:
-        count = len(shard)
-        rows, corners = np.arange(count), rng.uniform(0, 900, (count * BOXES, 2))
-        store.save(
-            store.final,
-            shard,
-            indices=np.array(shard),
-            sizes=np.full((count, 2), (1920, 1080)),
-            skipped=[""] * count,
-            passes=np.ones(count),
-            dispute=np.column_stack([rng.random(count), rng.integers(len(CLASSES), size=count)]),
-            spans=np.column_stack([rows, np.full(count, FUSED), np.full(count, BOXES)]),
-            boxes=np.hstack([corners, corners + 50]),
-            scores=rng.beta(1, 3, count * BOXES),
-            labels=rng.integers(len(CLASSES), size=count * BOXES),
-        )
+        corners, scores = rng.uniform(0, 900, (len(shard), BOXES, 2)), rng.beta(1, 3, (len(shard), BOXES))
+        boxes, labels = np.dstack([corners, corners + 50]), rng.integers(len(CLASSES), size=scores.shape)
+        images = {
+            index: ImagePredictions(None, size_wh=(1920, 1080), fused=Detections(*found), dispute=(found[1][0], 0))
+            for index, *found in zip(shard, boxes, scores, labels)
+        }
+        store.write(store.num_views, shard, images)
 
 
 def measure(count: int) -> str:
@@ -64,13 +56,13 @@ def measure(count: int) -> str:
         folder = Path(scratch)
         write_records(folder / "pool.json", count)
         marks = [time.process_time()]
-        pool = PoolIndex.build(iter_pool(folder / "pool.json"), folder / "index", Grouping())
+        pool = PoolIndex.build(iter_pool(folder / "pool.json"), folder, Grouping())
         marks.append(time.process_time())
-        store = PredictionStore(folder / "predictions", pool, len(CLASSES), final=1)
+        store = PredictionStore(folder / "predictions", pool, len(CLASSES), num_views=1)
         store_detections(store)
         marks.append(time.process_time())
-        nobody = Ensemble([], [], WeightedBoxesFusion(), 1, 0, None)  # every prediction is stored already
-        labels = Labeling(nobody, store, ClassThresholdFilter(num_images=KEPT), CLASSES, tuple(range(6))).run()
+        nobody = Ensemble([], [], None, len(CLASSES), 1, 0, None)  # every prediction is stored already
+        labels = PoolPass(nobody, store, ClassThresholdFilter(num_images=KEPT), CLASSES, tuple(range(6))).run()
         write_coco(folder / "pseudo_labels.json", labels.pseudo)
         marks.append(time.process_time())
         assert len(labels.pseudo.images) == KEPT

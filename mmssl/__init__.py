@@ -4,7 +4,7 @@ from typing import Any
 
 from mmssl.compat.operators import supply_operators
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = ["__version__", "fuse_boxes"]
 
 supply_operators()

@@ -1,117 +1,163 @@
-"""The settings of `SelfTrainingLoop`, checked before any work starts."""
+"""The settings of `SelfTrainingLoop`, checked before any work starts, and the stages that follow from them."""
 
 from __future__ import annotations
 
-import difflib
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, fields
-from typing import Any, Literal, NamedTuple
+import os
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal, TypeVar
 
-from mmssl.errors import MmsslError
+import msgspec
+
+from mmssl.errors import MmsslError, refuse_unknown
+from mmssl.io.run_records import Kind
 
 # What `train_cfg` inherits from the user's own loop, and hands on to each stage.
 INNER_LOOP_KEYS = ("max_epochs", "max_iters", "val_begin", "val_interval", "dynamic_intervals")
 
+Count = Annotated[int, msgspec.Meta(ge=1)]
+Positive = Annotated[float, msgspec.Meta(gt=0)]
+Share = Annotated[float, msgspec.Meta(gt=0, lt=1)]
+_Settings = TypeVar("_Settings", bound=msgspec.Struct)
 
-class Stage(NamedTuple):
-    kind: Literal["teacher", "round", "baseline"]
+
+def checked(settings: dict[str, Any], kind: type[_Settings], where: str) -> _Settings:
+    """A config's dictionary as a record, or a plain message for a misspelt key or a wrong value."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return type(value)(map(plain, value))
+        return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+    refuse_unknown(settings, kind.__struct_fields__, where)
+    try:
+        return msgspec.convert({key: plain(value) for key, value in settings.items()}, kind, strict=False)
+    except msgspec.ValidationError as error:
+        fault, _, place = str(error).partition(" - at `$")
+        raise MmsslError(f"{where}{place.rstrip('`')} is wrong: {fault}.") from error
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One training, or one given teacher.
+
+    Args:
+        left_out: The fold that it does not train on.
+        start: The stage whose weights it starts from; without one, it starts as its config does.
+        teachers: The stages that label the pool for it.
+        twin: For a baseline, the round whose steps it takes.
+    """
+
+    kind: Kind
     number: int
+    left_out: int | None = field(default=None, compare=False)
+    start: Stage | None = field(default=None, compare=False, repr=False)
+    teachers: tuple[Stage, ...] = field(default=(), compare=False, repr=False)
+    twin: Stage | None = field(default=None, compare=False, repr=False)
 
     @property
     def name(self) -> str:
         """Also its folder within the run's."""
-        return f"baseline/round_{self.number}" if self.kind == "baseline" else f"{self.kind}_{self.number}"
+        names = {"start": "start", "baseline": f"baseline/round_{self.number}"}
+        return names.get(self.kind, f"{self.kind}_{self.number}")
 
     @property
-    def previous(self) -> Stage:
-        """The stage whose weights a round starts from."""
-        return Stage(self.kind, self.number - 1) if self.number > 1 else Stage("teacher", 1)
+    def makers(self) -> tuple[Stage, ...]:
+        """The stages whose weights have a part in its own."""
+        return tuple(dict.fromkeys(filter(None, [self.start, *self.teachers])))
+
+    @property
+    def needs(self) -> tuple[Stage, ...]:
+        return (*self.makers, *filter(None, [self.twin]))
 
 
-@dataclass
-class Options:
+class TeacherEntry(msgspec.Struct):
+    """One of `teachers`. `classes` renames the teacher's classes to the run's."""
+
+    checkpoint: str | None = None
+    config: str | None = None
+    classes: dict[str, str] = {}
+    weight: Positive = 1.0
+
+    @staticmethod
+    def of(entry: str | dict) -> TeacherEntry:
+        if isinstance(entry, str):
+            return TeacherEntry(config=entry) if entry.endswith(".py") else TeacherEntry(entry)
+        return checked(entry, TeacherEntry, "A teacher")
+
+
+class RunOptions(msgspec.Struct):
     """See `docs/settings.md`."""
 
-    unlabeled: Any = None
+    unlabeled: str | list[str] | None = None
     image_dir: str | None = None
-    max_pool: int | None = None
+    max_pool: Count | None = None
     pool_truth: str | None = None
-    holdout: float | Literal["fold"] | None = None
+    holdout: Share | Literal["fold"] | None = None
     group_field: str | None = None
     group_pattern: str | None = None
-    num_folds: int = 5
-    num_teachers: int | None = None
-    teachers: Sequence[str] = ()
-    num_rounds: int = 2
+    num_folds: Count = 5
+    num_teachers: Count | None = None
+    teachers: Any = ()
+    num_rounds: Annotated[int, msgspec.Meta(ge=0)] = 2
     rotate_folds: bool = True
-    round_steps: int | None = None
-    round_epochs: int | None = None
-    round_overrides: dict = field(default_factory=dict)
-    patience: int | None = None
-    labeled_share: float | None = 0.35
-    labeled_finish: float = 0.25
+    round_steps: Count | None = None
+    round_epochs: Count | None = None
+    round_overrides: dict[str, Any] | None = None
+    patience: Count | None = None
+    labeled_share: Share | None = 0.35
+    labeled_finish: Annotated[float, msgspec.Meta(ge=0, lt=1)] = 0.25
     oversample_rare: bool = True
     average_rounds: bool = True
-    rpg: dict = field(default_factory=dict)
-    first_rpg: dict | None = None
+    rpg: dict[str, Any] | None = None
+    first_rpg: dict[str, Any] | None = None
     baseline: bool = False
-    stages: Sequence[str] | None = None
+    stages: str | list[str] | None = None
     overwrite: bool = False
 
     @staticmethod
-    def of(train_cfg: dict) -> Options:
+    def of(train_cfg: dict, defaults: dict[str, Any] | None = None) -> RunOptions:
+        """`defaults` are those that a begun run has stored."""
         ours = {k: v for k, v in train_cfg.items() if k not in (*INNER_LOOP_KEYS, "type", "_scope_", "by_epoch")}
-        refuse_unknown(ours, [option.name for option in fields(Options)], "train_cfg")
-        return Options(**ours)
+        stored = {key: value for key, value in (defaults or {}).items() if key != "rpg"}
+        return checked(stored | ours, RunOptions, "train_cfg")
+
+    @staticmethod
+    def defaults() -> dict[str, Any]:
+        """Those that shape a run's result, for it to keep."""
+        names = "num_folds num_rounds rotate_folds labeled_share labeled_finish oversample_rare average_rounds"
+        return {name: getattr(RunOptions(), name) for name in names.split()}
 
     def __post_init__(self) -> None:
-        least = dict(num_folds=1, num_rounds=0, num_teachers=1, round_steps=1, round_epochs=1, patience=1, max_pool=1)
-        for name, minimum in least.items():
-            value = getattr(self, name)
-            if value is not None and (not isinstance(value, int) or value < minimum):
-                raise MmsslError(f"train_cfg.{name} must be a whole number from {minimum} up, not {value!r}.")
-        for name, others in (("holdout", (None, "fold")), ("labeled_share", (None,)), ("labeled_finish", (0,))):
-            value = getattr(self, name)
-            if value not in others and not (isinstance(value, float) and 0 < value < 1):
-                raise MmsslError(f"train_cfg.{name} must be a share between 0 and 1 or one of {others}, not {value!r}.")
         if self.holdout == "fold" and (self.num_folds < 2 or not self.rotate_folds):
             raise MmsslError("holdout='fold' needs at least two folds, and rotate_folds=True.")
         if (self.num_teachers or 0) > self.num_folds:
             raise MmsslError(f"{self.num_teachers} teachers need as many folds, but num_folds is {self.num_folds}.")
         if self.round_steps and self.round_epochs:
             raise MmsslError("Give either round_steps or round_epochs, and set the other to None.")
-        self.teachers = [self.teachers] if isinstance(self.teachers, str) else list(self.teachers or ())
+        entries = self.teachers if isinstance(self.teachers, list | tuple) else list(filter(None, [self.teachers]))
+        if wrong := [entry for entry in entries if not isinstance(entry, str | dict | TeacherEntry)]:
+            raise MmsslError(f"train_cfg.teachers takes checkpoints, configs and dictionaries, not {wrong[0]!r}.")
+        self.teachers = [entry if isinstance(entry, TeacherEntry) else TeacherEntry.of(entry) for entry in entries]
         self.stages = [self.stages] if isinstance(self.stages, str) else self.stages
-        refuse_unknown(self.stages or (), [stage.name for stage in self.plan()], "train_cfg.stages")
-        if self.needs_pool and not self.unlabeled:
-            raise MmsslError("train_cfg.unlabeled must name the pool: a folder, a COCO file or a list of paths.")
 
-    def plan(self) -> list[Stage]:
-        """All stages of the run, in order."""
-        teachers = range(1, (len(self.teachers) or self.num_teachers or self.num_folds) + 1)
-        rounds = range(1, self.num_rounds + 1)
-        return [
-            *(Stage("teacher", number) for number in teachers),
-            *(Stage("round", number) for number in rounds),
-            *(Stage("baseline", number) for number in rounds if self.baseline),
-        ]
+    def plan(self, own_start: bool = False, start_votes: bool = False) -> list[Stage]:
+        """All stages of the run, in order. With `own_start`, the student does not start from teacher 1."""
+
+        def fold(number: int, rotates: bool) -> int | None:
+            return (number - 1) % self.num_folds if self.num_folds > 1 and (rotates or self.holdout == "fold") else None
+
+        # Only teachers of one config need folds to differ.
+        entries = self.teachers or [TeacherEntry()] * (self.num_teachers or self.num_folds)
+        teachers = [Stage("teacher", n, fold(n, not entry.config)) for n, entry in enumerate(entries, 1)]
+        start = [Stage("start", 0, fold(1, False))] * (own_start and self.num_rounds > 0)
+        rounds: list[Stage] = []
+        twins: list[Stage] = []
+        for number in range(1, self.num_rounds + 1):
+            first, left_out = [*start, *teachers][0], fold(number, self.rotate_folds)
+            voters = tuple(rounds[-1:] or teachers + start * start_votes)
+            rounds.append(Stage("round", number, left_out, [first, *rounds][-1], voters))
+            twins.append(Stage("baseline", number, left_out, [first, *twins][-1], twin=rounds[-1]))
+        return [*teachers, *start, *rounds, *twins * self.baseline]
 
     def selects(self, stage: Stage) -> bool:
         return self.stages is None or stage.name in self.stages
-
-    @property
-    def needs_pool(self) -> bool:
-        return any(stage.kind == "round" and self.selects(stage) for stage in self.plan())
-
-    def left_out_fold(self, stage: Stage) -> int | None:
-        if self.num_folds == 1 or not (stage.kind == "teacher" or self.rotate_folds):
-            return None
-        return (stage.number - 1) % self.num_folds
-
-
-def refuse_unknown(given: Iterable[str], known: Sequence[str], where: str) -> None:
-    for name in given:
-        if name not in known:
-            near = difflib.get_close_matches(str(name), known, n=1)
-            hint = f"Did you mean {near[0]!r}?" if near else f"It has: {', '.join(known)}."
-            raise MmsslError(f"{where} has no {name!r}. {hint}")

@@ -7,11 +7,11 @@ from mmengine.logging import print_log
 
 
 def say(message: str) -> None:
-    print_log(message, "current")
+    print_log(message.encode(errors="backslashreplace").decode(), "current")
 
 
 class Progress:
-    """Logs the count and the time left, at most every 15 seconds."""
+    """Logs the count and the time left, at most every 15 seconds. A task that takes moments stays silent."""
 
     def __init__(self, task: str, total: int) -> None:
         self.task, self.total, self.done = task, total, 0
@@ -20,7 +20,7 @@ class Progress:
     def advance(self, count: int) -> None:
         self.done += count
         now = time.monotonic()
-        if count and (now - self.shown >= 15 or self.done == self.total):
+        if count and (now - self.shown >= 15 or (self.done == self.total and now - self.start >= 2)):
             self.shown = now
             left = timedelta(seconds=round((now - self.start) * (self.total / self.done - 1)))
             say(f"{self.task} [{self.done}/{self.total}]  eta: {left}")

@@ -24,7 +24,13 @@ _failure_file: Path | None = None
 @cache
 def _patient_group(world: Any) -> Any:
     """Unlike the training group, it does not time out. It still fails at once when a rank dies."""
-    return distributed.new_group(backend="gloo", timeout=timedelta(days=20))
+    try:
+        return distributed.new_group(backend="gloo", timeout=timedelta(days=20))
+    except RuntimeError as error:
+        raise MmsslError(
+            f"The ranks cannot reach each other through gloo: {error}. Name their network interface with "
+            "GLOO_SOCKET_IFNAME, as NCCL_SOCKET_IFNAME does for NCCL."
+        ) from error
 
 
 def gather(value: T) -> list[T]:

@@ -9,7 +9,7 @@ def _child(parent: Registry, *locations: str) -> Registry:
 
 
 LOOPS = _child(root.LOOPS, "mmssl.plugin.loop")
-HOOKS = _child(root.HOOKS, "mmssl.labeling.labeler", "mmssl.training.hooks")
+HOOKS = _child(root.HOOKS, "mmssl.plugin.rpg_hook", "mmssl.training.hooks")
 OPTIM_WRAPPERS = _child(root.OPTIM_WRAPPERS, "mmssl.training.optim")
 DATASETS = _child(root.DATASETS, "mmssl.datasets.pseudo")
 DATA_SAMPLERS = _child(root.DATA_SAMPLERS, "mmssl.datasets.sampler")

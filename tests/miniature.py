@@ -58,6 +58,22 @@ def read(*parts):
     return json.loads(Path(*parts).read_bytes())
 
 
+def edit(file, change):
+    content = read(file)
+    change(content)
+    Path(file).write_text(json.dumps(content))
+
+
+def stamps(folder, *patterns):
+    """When each checkpoint, or each file of these patterns, was written."""
+    return {file: file.stat().st_mtime_ns for pattern in patterns or ["*.pth"] for file in folder.rglob(pattern)}
+
+
+def names(*parts):
+    """Those of a COCO file's images."""
+    return {image["file_name"].rpartition("/")[2] for image in read(*parts)["images"]}
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

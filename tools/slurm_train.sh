@@ -4,7 +4,7 @@
 : "${4:?usage: slurm_train.sh PARTITION JOB_NAME CONFIG WORK_DIR [arguments]}"
 GPUS=${GPUS:-8}
 GPUS_PER_NODE=${GPUS_PER_NODE:-$((GPUS < 8 ? GPUS : 8))}
-export MASTER_PORT=${PORT:-${MASTER_PORT:-29500}}
+[ -z "${PORT:-}" ] || export MASTER_PORT=$PORT  # by default, each job has a port of its own
 # shellcheck disable=SC2086  # SRUN_ARGS holds several words
 exec srun --partition="$1" --job-name="$2" --kill-on-bad-exit=1 \
     --ntasks="$GPUS" --ntasks-per-node="$GPUS_PER_NODE" --gres="gpu:$GPUS_PER_NODE" \

@@ -108,7 +108,6 @@ train_cfg = dict(
         sizes=(1536, 1664, 1792, 1920, 2048),
         size_weights=(1, 2, 3, 2, 1),
         flip=False,
-        earlier_weight=0,
         screen=False,
         fusion=dict(type="mmssl.EnsembleBoxesFusion"),
         filter=dict(

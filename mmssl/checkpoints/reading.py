@@ -1,5 +1,6 @@
 """Open a checkpoint from any source without running code from it."""
 
+import errno
 import tarfile
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -30,6 +31,15 @@ def read_checkpoint(path: str | Path, map_location: str | torch.device = "cpu") 
         found = content.origin if isinstance(content, unpickling.StandIn) else type(content).__name__
         raise MmsslError(f"{path} holds a {found}, where a dictionary of weights was expected. {_SAVE_AGAIN}")
     return content
+
+
+def is_readable(path: Path) -> bool:
+    try:
+        return bool(read_checkpoint(path))
+    except MmsslError as error:
+        if isinstance(error.__cause__, OSError) and error.__cause__.errno not in (errno.ENOENT, errno.EINVAL):
+            raise  # a file that cannot be opened now may be sound
+        return False
 
 
 def _read(path: Path, file: BinaryIO, map_location: str | torch.device) -> Any:

@@ -1,11 +1,8 @@
-"""Check the stack, a config and its data, and print the plan. Trains nothing."""
+"""Check the stack, a config and its data, rehearse each kind of stage, and print the plan."""
 
 import argparse
-import tempfile
-from pathlib import Path
 
 from mmssl.cli.common import add_config_options, load
-from mmssl.errors import MmsslError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,16 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     cfg = load(args)
-    from mmssl.mmconfig.loading import is_self_training
-    from mmssl.run.check import describe_run
+    from mmssl import api
 
-    if args.ranks < 1:
-        raise MmsslError("--ranks must be at least 1.")
-    if not is_self_training(cfg):
-        raise MmsslError(
-            f"{args.config} is no self-training config. Add custom_imports = dict(imports=['mmssl']) and "
-            "train_cfg = dict(type='mmssl.SelfTrainingLoop', unlabeled='data/pool/')."
-        )
-    with tempfile.TemporaryDirectory() as scratch:
-        for line in describe_run(cfg, args.ranks, Path(scratch)):
-            print(line, flush=True)
+    for line in api.check(cfg, args.ranks):
+        print(line, flush=True)

@@ -12,8 +12,6 @@ from mmssl.errors import MmsslError
 if TYPE_CHECKING:
     from mmengine.config import Config
 
-    from mmssl.labeling.ensemble import Member
-
 
 def add_config_options(parser: argparse.ArgumentParser, distributed: bool = True) -> None:
     parser.add_argument(
@@ -29,58 +27,65 @@ def add_config_options(parser: argparse.ArgumentParser, distributed: bool = True
         parser.add_argument("--local_rank", "--local-rank", type=int, default=0, help="set by the launcher")
 
 
-def load(args: argparse.Namespace, path: str | None = None, work_dir: str | None = None) -> Config:
-    from mmssl.compat.stack import check_stack
-
-    check_stack()
+def config_options(args: argparse.Namespace) -> dict[str, Any]:
     from mmengine.config import DictAction
-
-    from mmssl.mmconfig.loading import load_config
 
     if wrong := [option for option in args.cfg_options if "=" not in option]:
         raise MmsslError(f"--cfg-options takes KEY=VALUE, not {wrong[0]!r}.")
     parsed = argparse.Namespace()
     DictAction([], "options")(None, parsed, args.cfg_options)
+    return parsed.options
+
+
+def load(args: argparse.Namespace, path: str | None = None) -> Config:
+    from mmssl.compat.stack import check_stack, settle_stack
+
+    check_stack()
+    settle_stack()
+    from mmssl.mmconfig.loading import load_config
+
     os.environ.setdefault("LOCAL_RANK", str(getattr(args, "local_rank", 0)))
-    work_dir = work_dir or getattr(args, "work_dir", None)
-    return load_config(path or args.config, parsed.options, getattr(args, "launcher", "none"), work_dir)
+    launcher, work_dir = getattr(args, "launcher", "none"), getattr(args, "work_dir", None)
+    return load_config(path or args.config, config_options(args), launcher, work_dir)
 
 
 def add_ensemble_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("config", metavar="CONFIG")
     parser.add_argument(
-        "checkpoints", metavar="CHECKPOINT", nargs="+", help="a further config among them applies to those after it"
+        "teachers",
+        metavar="TEACHER",
+        nargs="+",
+        help="a checkpoint, or hf://OWNER/MODEL. A config applies to the checkpoints after it; alone, it is trained",
     )
     parser.add_argument("--image-dir", metavar="DIR", help="where the images of a COCO file or a list lie")
     parser.add_argument("--out", metavar="FILE", type=Path, required=True)
     parser.add_argument("--sizes", nargs="+", type=int, metavar="PIXELS", help="the views' long sides")
+    parser.add_argument(
+        "--class-map",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="THEIRS=OURS",
+        help="rename the classes of the teachers that have them, such as motorcycle=motorbike",
+    )
     add_config_options(parser)
 
 
-def load_ensemble(args: argparse.Namespace, inputs: list[str]) -> tuple[Any, list[Member]]:
-    """The `RPGHook` of the first config, and the models."""
-    if args.out.is_dir() or any(
-        args.out.resolve() == Path(path).resolve() for path in [*inputs, args.config, *args.checkpoints]
-    ):
-        raise MmsslError(f"--out {args.out} is a folder or one of the inputs. Name a new file.")
-    first = cfg = load(args)
-    from mmengine.dist import init_dist, is_distributed
+def ensemble_arguments(args: argparse.Namespace) -> dict[str, Any]:
+    """Those that `api.label` and `api.predict` share."""
+    cfg = load(args)
+    from mmssl.teachers.huggingface import model_folder
 
-    from mmssl.io.classes import name_key
-    from mmssl.mmconfig.datasets import head_classes, named_classes
-    from mmssl.run.standalone import configured_rpg, member
-
-    if args.launcher != "none" and not is_distributed():
-        init_dist(args.launcher)
-    members = []
-    for path in args.checkpoints:
-        if not path.endswith(".py"):
-            members.append(member(cfg, path))
-            continue
-        cfg = load(args, path)
-        classes = [(head_classes(one), list(map(name_key, named_classes(one) or ()))) for one in (first, cfg)]
-        if classes[0] != classes[1]:
-            raise MmsslError(f"{path} and {args.config} must have the same classes, in the same order.")
-    if not members:
-        raise MmsslError("Name at least one checkpoint.")
-    return configured_rpg(first, args.sizes), members
+    if wrong := [pair for pair in args.class_map if "=" not in pair]:
+        raise MmsslError(f"--class-map takes THEIRS=OURS, not {wrong[0]!r}.")
+    teachers: list[dict] = []
+    config = None
+    for word in args.teachers:
+        if word.endswith(".py"):
+            teachers.append(dict(config=(config := word)))
+        elif model_folder(word):
+            teachers.append(dict(checkpoint=word))
+        else:
+            teachers = [*(one for one in teachers if one != dict(config=config)), dict(config=config, checkpoint=word)]
+    shared = dict(out=args.out, image_dir=args.image_dir, sizes=args.sizes, options=config_options(args))
+    return dict(shared, config=cfg, teachers=teachers, class_map=dict(pair.split("=", 1) for pair in args.class_map))

@@ -4,7 +4,6 @@ import argparse
 from pathlib import Path
 
 from mmssl.cli.common import add_config_options, load
-from mmssl.cli.train import train
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,6 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     scenes = Path(args.work_dir, "scenes")
     cfg = load(args, "mmssl::demo/self_training.py")
+    from mmssl import api
     from mmssl.demo.dataset import write_dataset
     from mmssl.mmconfig.variables import apply_settings
 
@@ -22,4 +22,4 @@ def run(args: argparse.Namespace) -> None:
     apply_settings(cfg)
     print(f"Drawing road scenes into {scenes}.", flush=True)
     write_dataset(scenes)
-    train(cfg)
+    api.train(cfg)

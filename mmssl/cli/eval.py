@@ -26,10 +26,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    import msgspec
+
     from mmssl.evaluation.scoring import class_ious, score
     from mmssl.evaluation.table import score_table
-    from mmssl.io.annotations import read_annotations
+    from mmssl.io.annotations import is_yolo_file, read_annotations
     from mmssl.io.boxes import look_normalised
+    from mmssl.io.files import listing
+    from mmssl.io.naming import image_ids
     from mmssl.io.results import read_result_file
 
     named, default = _parse_ious(args.iou)
@@ -40,14 +44,20 @@ def run(args: argparse.Namespace) -> None:
     results = read_result_file(args.results)
     if look_normalised(results.detections.boxes):
         raise MmsslError(f"The boxes of {args.results} are normalised to 0 to 1. Give x, y, width, height in pixels.")
-    detections = results.by_image(truth.category_ids, [image.id for image in truth.images])
+    ids = image_ids(results, truth.images, positional=is_yolo_file(args.truth))
+    if strays := [results.names.get(id_, id_) for id_ in results.image_ids if id_ not in ids]:
+        raise MmsslError(
+            f"{args.results}: {'file_name' if results.names else 'image_id'} {listing(strays, 5)} is not among the "
+            f"images of {args.truth}. Check that both files belong to the same split."
+        )
+    detections = results.under(ids).by_image(truth.category_ids)
     scores = score(truth, detections, ious.tolist())
 
     for repair, count in truth.repairs.items():
         print(f"{args.truth}: {repair}: {count:,}", file=sys.stderr)
-    if absent := [name for name in truth.classes if name not in scores["classes"]]:
+    if absent := [name for name in truth.classes if name not in scores.classes]:
         print(f"Not scored, for lack of a true box: {', '.join(absent)}", file=sys.stderr)
-    print(json.dumps(scores, indent=1) if args.json else score_table(scores))
+    print(json.dumps(msgspec.to_builtins(scores), indent=1) if args.json else score_table(scores))
 
 
 def _parse_ious(settings: Sequence[str]) -> tuple[dict[str, float], float | None]:

@@ -1,7 +1,6 @@
 """Fuse COCO result files into one."""
 
 import argparse
-import os
 import sys
 from typing import TYPE_CHECKING
 
@@ -29,17 +28,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from mmssl.fusion.wbf import EnsembleBoxesFusion, WeightedBoxesFusion, relative_weights
+    from mmssl.io.naming import under_common_ids
+    from mmssl.io.ownership import claim_output
     from mmssl.io.records import Detections
     from mmssl.io.results import read_result_file, write_results
 
-    if os.path.exists(args.out) and any(os.path.exists(p) and os.path.samefile(p, args.out) for p in args.results):
-        raise MmsslError(f"--out {args.out} is one of the inputs, which would be lost. Choose another name.")
+    claim_output(args.out, args.results)
     relative_weights(args.weights, len(args.results))
     thresholds = (args.iou_thr, args.skip_box_thr)
     own = args.method == _OWN_METHOD
     fusion = WeightedBoxesFusion(*thresholds) if own else EnsembleBoxesFusion(args.method, *thresholds)
 
-    files = [read_result_file(path) for path in args.results]
+    files = under_common_ids([read_result_file(path) for path in args.results])
     _check(files)
     image_ids, category_ids = {}, {}
     for file in reversed(files):  # the first file's spelling wins
@@ -49,7 +49,12 @@ def run(args: argparse.Namespace) -> None:
     sources = [file.by_image(categories) for file in files]
     in_order = dict.fromkeys(id_ for source in sources for id_ in source)
     nothing = Detections()
-    fused = ((image_ids[id_], fusion([each.get(id_, nothing) for each in sources], args.weights)) for id_ in in_order)
+    names = {id_: name for file in files for id_, name in file.names.items()}
+    names = names if names.keys() >= in_order.keys() else {}
+    fused = (
+        (image_ids[id_], fusion([each.get(id_, nothing) for each in sources], args.weights), names.get(id_))
+        for id_ in in_order
+    )
     write_results(args.out, fused, categories)
     print(f"Fused the boxes of {len(in_order):,} images into {args.out}")
 

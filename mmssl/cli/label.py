@@ -1,8 +1,8 @@
-"""Label a pool with one or more checkpoints, and write a COCO file."""
+"""Label a pool with one or more teachers, and write a COCO file."""
 
 import argparse
 
-from mmssl.cli.common import add_ensemble_arguments, load_ensemble
+from mmssl.cli.common import add_ensemble_arguments, ensemble_arguments
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    rpg, members = load_ensemble(args, args.unlabeled)
-    from mmssl.run.standalone import label
+    arguments = ensemble_arguments(args)
+    from mmssl import api
 
-    label(rpg, members, args.unlabeled, args.image_dir, args.out, args.out.with_name(f"{args.out.stem}_predictions"))
+    api.label(unlabeled=args.unlabeled, **arguments)

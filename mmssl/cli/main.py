@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Sequence
 
 from mmssl import __version__
-from mmssl.errors import MmsslError
+from mmssl.errors import message_of
 
 COMMANDS = ("train", "test", "demo", "check", "label", "predict", "fuse", "eval", "report", "convert")
 
@@ -31,27 +31,13 @@ def main(argv: Sequence[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     for category in (DeprecationWarning, FutureWarning):  # the stack's own, which users can do nothing about
         warnings.filterwarnings("ignore", category=category)
-    warnings.filterwarnings("ignore", "Grad strides do not match")  # until DDP's first step has rebuilt its buckets
+    warnings.filterwarnings("ignore", "Grad strides do not match")  # channels-last gradients under DDP
     try:
         args.run(args)
     except KeyboardInterrupt:
         print("mmssl: interrupted. The same command continues from here.", file=sys.stderr)
         sys.exit(130)
     except Exception as error:
-        if (message := _message(error)) is None:
+        if (message := message_of(error)) is None:
             raise
         sys.exit(f"mmssl: error: {message}")
-
-
-def _message(error: BaseException | None) -> str | None:
-    """What to tell the user, unless this is a fault of the program. MMEngine wraps errors in others."""
-    while error is not None:
-        text = str(error)
-        if isinstance(error, MmsslError):
-            return text.rpartition("Error: ")[2] if "DataLoader worker" in text else text
-        if isinstance(error, OSError) and error.strerror:
-            return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
-        if isinstance(error, KeyError) and " registry. " in text:
-            return f"The config names an unknown type: {error.args[0].partition(' registry. ')[0]} registry."
-        error = error.__cause__
-    return None

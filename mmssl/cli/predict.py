@@ -1,8 +1,8 @@
-"""Predict with one or more checkpoints at several sizes, and write fused COCO results."""
+"""Predict with one or more teachers at several sizes, and write fused COCO results."""
 
 import argparse
 
-from mmssl.cli.common import add_ensemble_arguments, load_ensemble
+from mmssl.cli.common import add_ensemble_arguments, ensemble_arguments
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    rpg, members = load_ensemble(args, args.images)
-    from mmssl.run.standalone import predict
+    arguments = ensemble_arguments(args)
+    from mmssl import api
 
-    predict(rpg, members, args.images, args.image_dir, args.out)
+    api.predict(images=args.images, **arguments)

@@ -11,5 +11,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from mmssl.report.page import REPORT_FILE, write_report
 
-    write_report(args.work_dir, fresh=True)
+    for fault in write_report(args.work_dir, fresh=True)[:1]:
+        print(f"Some pictures cannot be shown. {fault}")
     print(f"Wrote {args.work_dir / REPORT_FILE}.")

@@ -3,13 +3,9 @@
 from __future__ import annotations
 
 import argparse
-from typing import TYPE_CHECKING
 
 from mmssl.cli.common import add_config_options, load
 from mmssl.errors import MmsslError
-
-if TYPE_CHECKING:
-    from mmengine.config import Config
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     cfg = load(args)
+    from mmssl import api
     from mmssl.mmconfig.loading import is_self_training
 
     if not cfg.get("train_cfg"):
@@ -44,17 +41,4 @@ def run(args: argparse.Namespace) -> None:
             cfg.update(resume=True, load_from=None if args.resume == "auto" else args.resume)
     elif args.resume not in (None, "auto"):
         raise MmsslError("Each stage resumes its own checkpoint: give --resume without a file.")
-    train(cfg)
-
-
-def train(cfg: Config) -> None:
-    from mmssl.compat.runner import fresh_runner
-    from mmssl.mmconfig.datasets import use_our_readers
-    from mmssl.mmconfig.loading import beyond_boxes, is_self_training, refuse_beyond_boxes
-
-    if is_self_training(cfg):
-        refuse_beyond_boxes(cfg)
-    elif not beyond_boxes(cfg):
-        use_our_readers(cfg)
-    with fresh_runner(cfg) as runner:
-        runner.train()
+    api.train(cfg)

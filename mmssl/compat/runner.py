@@ -10,12 +10,14 @@ import sys
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, redirect_stdout
+from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 import torch
 from mmengine.config import Config
 from mmengine.device import get_device
+from mmengine.dist import collect_results, is_main_process
 from mmengine.logging import MessageHub, MMLogger
 from mmengine.model import is_model_wrapper
 from mmengine.optim import OptimWrapper
@@ -24,15 +26,22 @@ from mmengine.runner import Runner
 from mmengine.visualization import Visualizer
 from torch import nn
 
-from mmssl.compat.config_tree import dicts_in
+from mmssl.compat.config_files import config_text
+from mmssl.compat.config_tree import dicts_in, type_name
+from mmssl.io.ownership import is_sealed, sealed_write
 
 
 def unwrap(model: nn.Module) -> nn.Module:
     return model.module if is_model_wrapper(model) else model
 
 
-def allow_cpu_ranks(cfg: Config) -> None:
-    """MMEngine's launchers select a GPU, its DDP names one, and SyncBN needs one. Without GPUs, use gloo."""
+def prepare_ranks(cfg: Config) -> None:
+    """MMEngine's launchers select a GPU, its DDP names one, and SyncBN needs one. Without GPUs, use gloo.
+
+    Under Slurm they also give every job the same port, which two jobs on one node cannot share.
+    """
+    if cfg.get("launcher") == "slurm":
+        os.environ.setdefault("MASTER_PORT", str(20000 + int(os.environ.get("SLURM_JOB_ID", 9500)) % 10000))
     if cfg.get("launcher", "none") == "none" or get_device() != "cpu":
         return
     if not torch.distributed.is_initialized():
@@ -46,7 +55,7 @@ def allow_cpu_ranks(cfg: Config) -> None:
         find_unused_parameters=cfg.get("find_unused_parameters", False),
     )
     cfg.pop("sync_bn", None)
-    if cfg.model.type.endswith("YOLODetector"):
+    if type_name(cfg.model) == "YOLODetector":
         cfg.model.use_syncbn = False
     for part in dicts_in(cfg.model):
         if part.get("type") == "SyncBN":
@@ -56,7 +65,6 @@ def allow_cpu_ranks(cfg: Config) -> None:
 def _export_slurm_variables() -> None:
     for ours, theirs in (("RANK", "SLURM_PROCID"), ("WORLD_SIZE", "SLURM_NTASKS"), ("LOCAL_RANK", "SLURM_LOCALID")):
         os.environ[ours] = os.environ[theirs]
-    os.environ.setdefault("MASTER_PORT", "29500")
     if "MASTER_ADDR" not in os.environ:
         hosts = subprocess.check_output(["scontrol", "show", "hostname", os.environ["SLURM_NODELIST"]], text=True)
         os.environ["MASTER_ADDR"] = hosts.split()[0]
@@ -85,7 +93,23 @@ def disarm(runner: Runner) -> Callable[[], None]:
 
 def quick_config_text() -> AbstractContextManager:
     """MMEngine runs yapf over the config at every log, dump and checkpoint, which takes seconds each time."""
-    return patch("mmengine.config.config.FormatCode", lambda text, **style: (text, False))
+    return patch.object(Config, "pretty_text", property(config_text))
+
+
+def _dump_config(runner: Runner) -> None:
+    """The stock method replaces any file of the config's name in the work folder, even the config itself."""
+    if not is_main_process():
+        return
+    file = Path(runner.work_dir, Path(runner.cfg.filename or f"{runner.timestamp}.py").name)
+    if file.exists() and (not is_sealed(file) or (runner.cfg.filename and file.samefile(runner.cfg.filename))):
+        file = file.with_name(f"{runner.timestamp}.py")
+    with sealed_write(file) as out:
+        out.write(runner.cfg.pretty_text.encode())
+
+
+def _collect_results(results: list, size: int, device: str = "cpu", tmpdir: str | None = None) -> list | None:
+    """Metrics would gather through `./.dist_test`, which other nodes may not see. "gpu" means any process group."""
+    return collect_results(results, size, "gpu")
 
 
 @contextmanager
@@ -102,14 +126,18 @@ def fresh_runner(cfg: Config) -> Iterator[Runner]:
         cfg.visualizer["name"] = f"{cfg.get('experiment_name')}_{uuid.uuid4().hex[:8]}"
     runner = None
     try:
-        with quick_config_text(), redirect_stdout(io.StringIO()) as silenced:
+        with (
+            quick_config_text(),
+            patch.object(Runner, "dump_config", _dump_config),
+            redirect_stdout(io.StringIO()) as silenced,
+        ):
             runner = Runner.from_cfg(cfg)
         for handler in runner.logger.handlers:
             if getattr(handler, "stream", None) is silenced:
                 handler.setStream(sys.stdout)
                 # Optimiser constructors list every parameter, which belongs in the file alone.
                 handler.addFilter(lambda record: not record.getMessage().startswith("paramwise_options"))
-        with quick_config_text():
+        with quick_config_text(), patch("mmengine.evaluator.metric.collect_results", _collect_results):
             yield runner
     finally:
         if runner is not None and saved[0]:
@@ -122,6 +150,46 @@ def fresh_runner(cfg: Config) -> Iterator[Runner]:
                 table.update(entries)
         gc.collect()
         torch.cuda.empty_cache()
+
+
+def reopen(visualizer: Visualizer) -> None:
+    """Let closed back ends start again at their next use. They have no method for that."""
+    for backend in visualizer._vis_backends.values():
+        backend._env_initialized = False
+
+
+def first_and_last_step(runner: Runner) -> None:
+    """Make `runner.train()` skip all steps but these two, and then validate once.
+
+    Hooks still see every epoch begin, so that the last step runs under the config's final pipeline and losses.
+    """
+    loop = runner.train_loop
+
+    def step(iteration: int) -> None:
+        loop._iter = iteration
+        runner.model.train()
+        batch = next(iter(loop.dataloader))
+        runner.call_hook("before_train_iter", batch_idx=0, data_batch=batch)
+        outputs = runner.model.train_step(batch, optim_wrapper=runner.optim_wrapper)
+        runner.call_hook("after_train_iter", batch_idx=0, data_batch=batch, outputs=outputs)
+        loop._iter += 1
+
+    def run() -> nn.Module:
+        runner.call_hook("before_train")
+        for epoch in range(loop.max_epochs):
+            loop._epoch = epoch
+            runner.call_hook("before_train_epoch")
+            if loop.epoch == 0:
+                step(0)
+        step(loop.max_iters - 1)
+        runner.call_hook("after_train_epoch")
+        loop._epoch += 1
+        if runner.val_loop is not None:
+            runner.val_loop.run()
+        runner.call_hook("after_train")
+        return runner.model
+
+    loop.run = run
 
 
 def _subclasses(kind: Any) -> list[Any]:

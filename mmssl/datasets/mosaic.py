@@ -27,7 +27,7 @@ class TiledSample(BaseTransform):
         scaling_ratio_range: Of the random zoom.
         mixup_prob: The chance that a sample of several tiles is blended with a second one.
         min_area_ratio: A box stays if more than this share of it is seen.
-        cache_mb: Memory for decoded images, in each loader worker.
+        cache_mb: Memory for decoded images, for all transforms and loader workers of a rank together.
     """
 
     def __init__(
@@ -43,7 +43,7 @@ class TiledSample(BaseTransform):
         self.size_wh = img_scale[0], img_scale[1]
         self.scaling_ratio_range, self.mixup_prob, self.hsv_gains = scaling_ratio_range, mixup_prob, hsv_gains
         self.flip_prob, self.min_area_ratio = flip_prob, min_area_ratio
-        self.cache = ImageCache(cache_mb)
+        self.cache = ImageCache.shared(cache_mb)
 
     def lay_out(self, first: dict, pick: Pick) -> list[Tile]:
         raise NotImplementedError

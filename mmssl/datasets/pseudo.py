@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from mmengine.dataset import BaseDataset
-from mmengine.registry import TASK_UTILS
+from mmengine import registry
+from mmengine.dataset import BaseDataset, Compose
 
 from mmssl.datasets.slots import rarity, share_slots
 from mmssl.errors import MmsslError
 from mmssl.io.annotations import is_yolo_file, read_annotations
 from mmssl.io.records import LabeledImage
 from mmssl.registry import DATASETS
+
+
+def class_prompts(classes: Sequence[str], caption_prompt: dict | None) -> dict[str, Any]:
+    """What a record holds for a detector that reads its classes as text."""
+    return dict(text=tuple(classes), caption_prompt=caption_prompt, custom_entities=True)
 
 
 @DATASETS.register_module()
@@ -31,6 +37,11 @@ class PseudoLabelDataset(BaseDataset):
         inject_dataset: Put the data set into each sample, where mosaics look for it.
         batch_shapes_cfg: As in MMYOLO's data sets.
         oversample_rare: Repeat the images that show a rare class.
+        parts: For labelled images that come from several data sets: each one's `times` and `filter_cfg`, and its
+            `pipeline` where that is not this set's.
+        with_outlines: Give each box that has no outline its own rectangle as one.
+        return_classes, caption_prompt: As in MMDetection's data sets.
+        sampled_by: The config of a data set whose class makes samples from records in a way of its own.
     """
 
     def __init__(
@@ -45,6 +56,11 @@ class PseudoLabelDataset(BaseDataset):
         batch_shapes_cfg: dict | None = None,
         data_prefix: dict | None = None,
         oversample_rare: bool = False,
+        parts: Sequence[dict] = (),
+        with_outlines: bool = False,
+        return_classes: bool = False,
+        caption_prompt: dict | None = None,
+        sampled_by: dict | None = None,
         **kwargs: Any,
     ) -> None:
         if labeled_share is not None and not 0 < labeled_share < 1:
@@ -52,7 +68,10 @@ class PseudoLabelDataset(BaseDataset):
         self.pseudo_file, self.pseudo_image_dir = pseudo_file, pseudo_image_dir
         self.labeled_share, self.oversample_rare, self.split = labeled_share, oversample_rare, split
         self.mark_uncertain, self.inject_dataset = mark_uncertain, inject_dataset
-        self.batch_shapes_cfg = batch_shapes_cfg
+        self.batch_shapes_cfg, self.parts, self.with_outlines = batch_shapes_cfg, parts, with_outlines
+        self.return_classes, self.caption_prompt = return_classes, caption_prompt
+        self._pipelines = {n: Compose(part["pipeline"]) for n, part in enumerate(parts) if "pipeline" in part}
+        self._sampler = registry.DATASETS.build({**sampled_by, "lazy_init": True}) if sampled_by else None
         self._slots = self._labeled = np.zeros(0, np.int64)
         self._labeled_only = torch.zeros((), dtype=torch.bool).share_memory_()  # so that running workers see it
         super().__init__(ann_file=os.fspath(ann_file), data_prefix=data_prefix or {}, **kwargs)
@@ -61,10 +80,17 @@ class PseudoLabelDataset(BaseDataset):
         folder = None if is_yolo_file(self.ann_file) else self.data_prefix.get("img")
         labeled = read_annotations(self.ann_file, folder, self._metainfo.get("classes"), self.split)
         self._metainfo["classes"] = labeled.classes
-        records = [self._record(image, pseudo=False) for image in labeled.images]
+        records = [
+            self._record(image, pseudo=False) | {"part": part}
+            for image in labeled.images
+            for part in (image.extras["parts"] if self.parts else [None])
+        ]
         if self.pseudo_file:
             pseudo = read_annotations(self.pseudo_file, self.pseudo_image_dir, labeled.classes)
-            records += [self._record(image, pseudo=True) for image in pseudo.images]
+            extras = [image.extras for image in labeled.images]
+            common = {key: value for key, value in extras[0].items() if all(own.get(key) == value for own in extras)}
+            common.pop("instances", None)
+            records += [common | self._record(image, pseudo=True) | {"part": None} for image in pseudo.images]
         return records
 
     def _record(self, image: LabeledImage, pseudo: bool) -> dict:
@@ -75,7 +101,15 @@ class PseudoLabelDataset(BaseDataset):
             dict(bbox=box, bbox_label=label, ignore_flag=int(flag))
             for box, label, flag in zip(image.boxes.tolist(), labels.tolist(), flags.tolist())
         ]
+        for instance, extras in zip(instances, image.extras.get("instances", ())):
+            instance.update(extras)
+        for instance in instances if self.with_outlines else ():
+            if not isinstance(instance.get("mask"), list):
+                x0, y0, x1, y1 = instance["bbox"]
+                instance["mask"] = [[x0, y0, x1, y0, x1, y1, x0, y1]]
+        prompts = class_prompts(self._metainfo["classes"], self.caption_prompt) if self.return_classes else {}
         return dict(
+            image.extras | prompts,
             img_id=image.id,
             img_path=image.path,
             width=image.width,
@@ -86,25 +120,32 @@ class PseudoLabelDataset(BaseDataset):
         )
 
     def filter_data(self) -> list[dict]:
-        rules = {} if self.test_mode else self.filter_cfg or {}
-        records = [
-            record
-            for record in self.data_list
-            if min(record["width"], record["height"]) >= rules.get("min_size", 0)
-            and (record["categories"] or not rules.get("filter_empty_gt"))
-        ]
-        return TASK_UTILS.build(self.batch_shapes_cfg)(records) if self.batch_shapes_cfg else records
+        def passes(record: dict) -> bool:
+            rules = (self.filter_cfg if record["part"] is None else self.parts[record["part"]]["filter_cfg"]) or {}
+            large = min(record["width"], record["height"]) >= rules.get("min_size", 0)
+            return large and bool(record["categories"] or not rules.get("filter_empty_gt"))
+
+        records = self.data_list if self.test_mode else list(filter(passes, self.data_list))
+        if not records:
+            raise MmsslError(f"No image of {self.ann_file} passes the data set's filter_cfg, {self.filter_cfg}.")
+        return registry.TASK_UTILS.build(self.batch_shapes_cfg)(records) if self.batch_shapes_cfg else records
 
     def full_init(self) -> None:
         if self._fully_initialized:
             return
         super().full_init()
         records = (BaseDataset.get_data_info(self, i) for i in range(super().__len__()))
-        facts = [(record["pseudo"], record["categories"]) for record in records]
-        pseudo = np.array([is_pseudo for is_pseudo, _ in facts], bool)
-        weights = rarity([labels for _, labels in facts], pseudo) if self.oversample_rare else np.ones(len(facts))
+        is_pseudo, labels, parts = zip(
+            *((record["pseudo"], record["categories"], record["part"]) for record in records)
+        )
+        pseudo = np.array(is_pseudo, bool)
+        weights = rarity(labels, pseudo) if self.oversample_rare else np.ones(len(pseudo))
+        weights *= [1 if part is None else self.parts[part]["times"] for part in parts]
         self._slots = share_slots(pseudo, self.labeled_share, weights)
         self._labeled = np.random.default_rng(0).permutation(self._slots[~pseudo[self._slots]])
+        if self._sampler is not None:  # it finds our records in place of its own
+            own = dict(data_list=range(len(self._slots)), serialize_data=False, _fully_initialized=True)
+            vars(self._sampler).update(own, get_data_info=self.get_data_info, test_mode=self.test_mode)
 
     def use_labeled_only(self) -> None:
         """From now on every index gives a labelled image, also in mosaics."""
@@ -124,6 +165,10 @@ class PseudoLabelDataset(BaseDataset):
 
     def prepare_data(self, idx: int) -> Any:
         sample = self.get_data_info(idx)
+        pipeline: Any = self._pipelines.get(sample["part"], self.pipeline)
+        if self._sampler is not None:
+            self._sampler.pipeline = pipeline
+            return self._sampler[idx]
         if self.inject_dataset and not self.test_mode:
             sample["dataset"] = self
-        return self.pipeline(sample)
+        return pipeline(sample)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
+from weakref import WeakValueDictionary
 
 import cv2
 import numpy as np
+from torch.utils.data import get_worker_info
 
 from mmssl.io.images import read_image
 from mmssl.jit import compiled
@@ -25,11 +27,18 @@ class Tile(NamedTuple):
 class ImageCache:
     """Keeps decoded images until its budget is spent.
 
-    Nothing is evicted: under random access that would add work and no hits.
+    Nothing is evicted: under random access that would add work and no hits. A loader's workers divide the budget.
     """
 
+    _shared: ClassVar[WeakValueDictionary[float, ImageCache]] = WeakValueDictionary()
+
+    @classmethod
+    def shared(cls, megabytes: float) -> ImageCache:
+        """The one cache of all transforms in this process that ask for as much."""
+        return cls._shared.setdefault(megabytes, cls(megabytes))
+
     def __init__(self, megabytes: float) -> None:
-        self.room = megabytes * 2**20
+        self.budget, self.used = megabytes * 2**20, 0
         self.images: dict[str, tuple[int, np.ndarray]] = {}
 
     def read(self, path: str, scale: float) -> tuple[int, np.ndarray]:
@@ -40,8 +49,8 @@ class ImageCache:
             return held
         image = read_image(path, reduce)
         growth = image.nbytes - (held[1].nbytes if held else 0)
-        if growth <= self.room:
-            self.room -= growth
+        if self.used + growth <= self.budget / getattr(get_worker_info(), "num_workers", 1):
+            self.used += growth
             self.images[path] = reduce, image
         return reduce, image
 

@@ -11,6 +11,7 @@ import numpy as np
 from mmssl.demo.scenes import CLASSES, draw_scene
 from mmssl.io.annotations import write_coco
 from mmssl.io.atomic import atomic_write
+from mmssl.io.ownership import is_sealed
 from mmssl.io.records import Annotations, LabeledImage
 
 DEMO_SPLITS = {"labeled": 24, "val": 200, "test": 400, "pool": 800}
@@ -36,4 +37,6 @@ def write_scenes(folder: Path, count: int, seed: int, size_wh: tuple[int, int] =
 def write_dataset(root: Path, splits: Mapping[str, int] = DEMO_SPLITS) -> None:
     """`SPLIT/` with `SPLIT.json`. The pool's boxes are withheld from training, and only judge its pseudo-labels."""
     for seed, (split, count) in enumerate(splits.items()):
-        write_coco(root / f"{split}.json", write_scenes(root / split, count, seed))
+        scenes, file = write_scenes(root / split, count, seed), root / f"{split}.json"
+        if not file.exists() or is_sealed(file):  # one that has been edited stays
+            write_coco(file, scenes)

@@ -7,6 +7,7 @@ from scipy.sparse import csr_matrix
 
 from mmssl.evaluation.scoring import Ious, Matches, average_precision, match, present_classes
 from mmssl.io.records import Annotations, Detections, Id
+from mmssl.io.run_records import Gain
 
 _NUMBERS_AT_ONCE = 1 << 18
 
@@ -19,7 +20,7 @@ def paired_gain(
     groups: Sequence[Hashable] | None,
     resamples: int = 1000,
     seed: int = 0,
-) -> dict[str, float]:
+) -> Gain:
     """The `gain` of `ours` over `theirs` in per-class-IoU mAP, and its 95% interval from `low` to `high`.
 
     Each side is the mean over its runs, such as seeds. The interval is a percentile bootstrap that draws whole
@@ -43,7 +44,7 @@ def paired_gain(
 
     gains = side(ours) - side(theirs)
     low, high = np.percentile(gains[1:] if len(gains) > 1 else gains, [2.5, 97.5])
-    return {"gain": float(gains[0]), "low": float(low), "high": float(high)}
+    return Gain(float(gains[0]), float(low), float(high))
 
 
 def _weighted_maps(matches: Matches, group_of: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -10,10 +10,11 @@ import numpy as np
 from mmssl.evaluation.scoring import match
 from mmssl.io.ids import normal_id
 from mmssl.io.records import Annotations, Detections
+from mmssl.io.run_records import LabelStats
 
 
-def label_quality(pseudo: Annotations, truth: Annotations) -> dict[str, dict[str, float | None]]:
-    """Per class, the `precision` and `recall` of the certain boxes at IoU 0.5, on the kept images that `truth` has.
+def judge_labels(stats: LabelStats, pseudo: Annotations, truth: Annotations) -> None:
+    """Fill in each class's `precision` and `recall` of the certain boxes at IoU 0.5, on the images that `truth` has.
 
     Images are matched by path, then by file name, then by id: a pool that is a folder has ids of its own.
     """
@@ -30,9 +31,6 @@ def label_quality(pseudo: Annotations, truth: Annotations) -> dict[str, dict[str
     matches = match(replace(truth, images=images), detections, 0.5)
     right = np.bincount(matches.labels[matches.hit], minlength=len(truth.classes))
     found = np.bincount(matches.labels[~matches.ignored], minlength=len(truth.classes))
-    return {
-        name: {"precision": hits / total if total else None, "recall": hits / truths if truths else None}
-        for name, hits, total, truths in zip(
-            truth.classes, right.tolist(), found.tolist(), matches.truths.sum(0).tolist()
-        )
-    }
+    for name, hits, total, truths in zip(truth.classes, right.tolist(), found.tolist(), matches.truths.sum(0).tolist()):
+        stats.classes[name].precision = hits / total if total else None
+        stats.classes[name].recall = hits / truths if truths else None

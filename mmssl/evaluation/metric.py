@@ -14,11 +14,13 @@ from mmssl.errors import MmsslError
 from mmssl.evaluation.matching import ANY_AREA, AreaRange, Matcher
 from mmssl.evaluation.scoring import COCO_IOUS, Ious, class_aps, class_ious, summarise
 from mmssl.evaluation.table import score_table
-from mmssl.io.annotations import read_annotations
+from mmssl.io.annotations import is_yolo_file, read_annotations
 from mmssl.io.files import listing
 from mmssl.io.ids import UniqueIds, normal_id, spelt_id
+from mmssl.io.paths import path_text
 from mmssl.io.records import Annotations, Detections, LabeledImage
 from mmssl.io.results import write_results
+from mmssl.io.run_records import Scores
 from mmssl.registry import METRICS
 
 _AREAS: dict[str, AreaRange] = {"mAP_s": (0, 32**2), "mAP_m": (32**2, 96**2), "mAP_l": (96**2, np.inf)}
@@ -63,7 +65,10 @@ class PerClassIoUMetric(CocoMetric):
         }
         metrics = self._parent_metrics(results) if self._needs_parent else {}
         if self.outfile_prefix is not None:
-            write_results(f"{self.outfile_prefix}.bbox.json", detections.items(), truth.category_ids)
+            # A YOLO set's ids are positions, which change when it grows.
+            named = [(image.id, detections[image.id], path_text(image.path)) for image in truth.images]
+            items = named if is_yolo_file(self.ann_file or "") else list(detections.items())
+            write_results(f"{self.outfile_prefix}.bbox.json", items, truth.category_ids)
             print_log(f"The results are in {self.outfile_prefix}.bbox.json", "current")
         if self.format_only:
             return {}
@@ -76,18 +81,18 @@ class PerClassIoUMetric(CocoMetric):
         for item in self.metric_items or _ITEMS:
             if item in _ITEMS:
                 metrics[f"bbox_{item}"] = self._coco_item(item, matcher, scores)
-        metrics["mAP"] = scores["mAP"]
-        for name, own in scores["classes"].items():
-            metrics[f"{name}_AP"] = own["mAP"]
+        metrics["mAP"] = scores.mAP
+        for name, own in scores.classes.items():
+            metrics[f"{name}_AP"] = own.mAP
             if self.classwise:
-                metrics[f"{name}_precision"] = own["AP"]
+                metrics[f"{name}_precision"] = own.AP
         return metrics
 
-    def _coco_item(self, item: str, matcher: Matcher, scores: dict[str, Any]) -> float:
+    def _coco_item(self, item: str, matcher: Matcher, scores: Scores) -> float:
         """One of COCO's summary figures, which is -1 where it has no true box."""
         ious = {"mAP_50": [0.5], "mAP_75": [0.75]}.get(item, np.ravel(self.iou_thrs))
         if item == "mAP" and np.array_equal(ious, COCO_IOUS):
-            return scores["AP"]
+            return scores.AP
         aps = np.array([class_aps(matcher.match(iou, _AREAS.get(item, ANY_AREA))) for iou in ious])
         return -1.0 if np.isnan(aps).all() else float(np.nanmean(aps))
 

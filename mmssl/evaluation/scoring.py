@@ -1,7 +1,6 @@
 """COCO's average precision, and its mean with each class at an IoU of its own."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -9,6 +8,7 @@ from mmssl.errors import MmsslError
 from mmssl.evaluation.matching import Matcher, Matches
 from mmssl.io.classes import by_class
 from mmssl.io.records import Annotations, Detections, Id
+from mmssl.io.run_records import ClassScores, Scores
 
 __all__ = ["Matches", "match", "score"]
 
@@ -19,12 +19,10 @@ COCO_IOUS = np.linspace(0.5, 0.95, 10)
 _RECALLS = np.linspace(0, 1, 101)
 
 
-def score(truth: Annotations, detections: Mapping[Id, Detections], ious: Ious = None) -> dict[str, Any]:
+def score(truth: Annotations, detections: Mapping[Id, Detections], ious: Ious = None) -> Scores:
     """Score `detections`, keyed by image id, on the images of `truth`.
 
-    Returns `mAP` (each class at its IoU from `ious`, by default 0.5), COCO's `AP` and `AP50`, and under `classes`
-    the same three and `iou` by class name. Scores run from 0 to 1. A class without a true box is absent, and a
-    truth without any is an error.
+    `mAP` takes each class at its IoU from `ious`, by default 0.5. A truth without any box is an error.
     """
     own = class_ious(ious, truth.classes)
     return summarise(Matcher(truth, detections, own.min(initial=COCO_IOUS[0])), own)
@@ -44,16 +42,14 @@ def class_ious(ious: Ious, classes: Sequence[str], default: float | None = None)
     return np.where(np.isnan(values), default or DEFAULT_IOU, values)
 
 
-def summarise(matcher: Matcher, ious: np.ndarray) -> dict[str, Any]:
+def summarise(matcher: Matcher, ious: np.ndarray) -> Scores:
     """The result of `score`, from a matcher that reaches down to `ious` and to 0.5."""
     coco = np.array([class_aps(matcher.match(iou)) for iou in COCO_IOUS])
-    columns = {"mAP": class_aps(matcher.match(ious)), "AP": coco.mean(axis=0), "AP50": coco[0]}
-    present = present_classes(columns["mAP"])
-    classes = {
-        matcher.classes[label]: {"iou": float(ious[label])} | {key: float(aps[label]) for key, aps in columns.items()}
-        for label in present
-    }
-    return {**{key: float(aps[present].mean()) for key, aps in columns.items()}, "classes": classes}
+    columns = class_aps(matcher.match(ious)), coco.mean(axis=0), coco[0]
+    present = present_classes(columns[0])
+    classes = {matcher.classes[n]: ClassScores(*(float(column[n]) for column in (ious, *columns))) for n in present}
+    mean_ap, ap, ap50 = (float(aps[present].mean()) for aps in columns)
+    return Scores(mean_ap, ap, ap50, classes)
 
 
 def present_classes(aps: np.ndarray) -> np.ndarray:

@@ -1,15 +1,24 @@
-"""Scores as text."""
+"""Scores and other rows as text."""
 
 from typing import Any
 
-_COLUMNS = ("mAP", "AP", "AP50")
+from prettytable import PrettyTable
+
+from mmssl.io.run_records import ClassScores, Scores
 
 
-def score_table(scores: dict[str, Any]) -> str:
-    """The result of `score` as a table in points, from 0 to 100."""
-    rows = [(name, f"{own['iou']:.2f}", own) for name, own in scores["classes"].items()] + [("mean", "", scores)]
-    width = max(len("class"), *(len(name) for name, _, _ in rows))
-    lines = [f"{'class':<{width}}{'IoU':>6}" + "".join(f"{column:>8}" for column in _COLUMNS)]
-    for name, iou, own in rows:
-        lines.append(f"{name:<{width}}{iou:>6}" + "".join(f"{100 * own[column]:>8.2f}" for column in _COLUMNS))
-    return "\n".join(lines)
+def text_table(header: list[str], rows: list[list[Any]]) -> str:
+    table = PrettyTable([str(number) for number in range(len(header))], header=False, border=False, align="r")
+    table.add_rows([header, *rows])
+    table.align["0"] = "l"
+    return "\n".join(line[1:].rstrip() for line in table.get_string().splitlines())
+
+
+def score_table(scores: Scores) -> str:
+    """In points, from 0 to 100."""
+
+    def row(name: str, iou: str, own: Scores | ClassScores) -> list[str]:
+        return [name, iou, *(f"{100 * value:.2f}" for value in (own.mAP, own.AP, own.AP50))]
+
+    rows = [row(name, f"{own.iou:.2f}", own) for name, own in scores.classes.items()]
+    return text_table(["class", "IoU", "mAP", "AP", "AP50"], [*rows, row("mean", "", scores)])

@@ -10,8 +10,11 @@ from mmssl.io.records import Detections
 from mmssl.jit import compiled
 
 
-def dispute(fused: Detections, sources: Sequence[Detections]) -> tuple[float, int]:
-    """The variance of the sources' scores, summed over the fused boxes, and the class that adds most to it."""
+def dispute(fused: Detections, sources: Sequence[Detections], known: np.ndarray | None = None) -> tuple[float, int]:
+    """The variance of the sources' scores, summed over the fused boxes, and the class that adds most to it.
+
+    `known` (sources, classes) says which classes each source votes on; by default, all.
+    """
     if not len(fused):
         return 0.0, 0
     boxes = fused.boxes.astype(np.float32)
@@ -19,7 +22,9 @@ def dispute(fused: Detections, sources: Sequence[Detections]) -> tuple[float, in
         _votes(boxes, fused.labels, source.boxes.astype(np.float32), source.labels, source.scores.astype(np.float32))
         for source in sources
     ]
-    per_class = np.bincount(fused.labels, np.var(votes, axis=0))
+    per_class = np.bincount(
+        fused.labels, np.var(votes, axis=0, where=True if known is None else known[:, fused.labels])
+    )
     return float(per_class.sum()), int(per_class.argmax())
 
 

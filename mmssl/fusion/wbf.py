@@ -62,7 +62,10 @@ class EnsembleBoxesFusion:
     """
 
     def __init__(self, method: str = "wbf", iou_thr: float = 0.55, skip_box_thr: float = 0.0, **options: Any) -> None:
-        import ensemble_boxes
+        try:
+            import ensemble_boxes
+        except ImportError as error:
+            raise MmsslError('This fusion needs another package. Run: pip install ensemble-boxes "pandas<3"') from error
 
         if method not in _LIBRARY_FUNCTIONS:
             raise MmsslError(f"There is no fusion method {method!r}. Choose from {', '.join(_LIBRARY_FUNCTIONS)}.")

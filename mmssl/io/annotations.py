@@ -1,9 +1,10 @@
 """Labelled data of every format is checked and mended here, in one way."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -19,11 +20,12 @@ from mmssl.io.records import Annotations, LabeledImage
 
 __all__ = ["merge_annotations", "read_annotations", "write_coco"]
 
+Check = bool | Callable[[str], tuple[int, int]]
 _ROUNDING = 0.01  # pixels by which a box may leave its image without being counted as clipped
 
 
 def is_yolo_file(file: str | Path) -> bool:
-    return Path(file).suffix.lower() in (".yaml", ".yml")
+    return Path(file).suffix.lower() in (".yaml", ".yml", ".data")
 
 
 def read_annotations(
@@ -31,15 +33,16 @@ def read_annotations(
     image_dir: str | Path | None = None,
     classes: Sequence[str] | None = None,
     split: str = "train",
-    check_images: bool = False,
+    check_images: Check = False,
 ) -> Annotations:
-    """Read a COCO file, or one `split` of a YOLO `data.yaml`. All its faults are raised in one error.
+    """Read a COCO file, or one `split` of a YOLO `data.yaml` or `obj.data`. Its faults are raised in one error.
 
     Names are resolved against `image_dir`, by default the file's folder. The result has `classes` in their order,
     or without them the file's categories in id order. Boxes are float64, clipped to their image, and never empty.
 
     `check_images` decodes every image and compares it with its record. Otherwise only images without a stated size
-    are opened; one that is absent then has a width and height of 0, since scoring needs neither.
+    are opened; one that is absent then has a width and height of 0, since scoring needs neither. It may also be a
+    function that gives an image's width and height as the user's pipeline loads it.
     """
     path = Path(file)
     if is_yolo_file(path):
@@ -48,6 +51,11 @@ def read_annotations(
         draft = read_yolo(path, image_dir, split)
     else:
         draft = read_coco(path, image_dir)
+    return mend_draft(path, draft, classes, check_images)
+
+
+def mend_draft(path: str | Path, draft: Draft, classes: Sequence[str] | None, check_images: Check) -> Annotations:
+    """What `read_annotations` does with any reader's draft. `path` names it in errors."""
     used = {box.category for box in draft.boxes}
     chosen = choose_categories(draft.categories, used, [classes] if isinstance(classes, str) else classes, draft.faults)
     _measure_images(draft, check_images)
@@ -82,7 +90,7 @@ def merge_annotations(parts: Sequence[Annotations]) -> Annotations:
     return Annotations(first.classes, first.category_ids, images, dict(repairs))
 
 
-def _measure_images(draft: Draft, check: bool) -> None:
+def _measure_images(draft: Draft, check: Check) -> None:
     """Fill in the sizes that the file does not state. With `check`, also decode and compare every image."""
     wanted = [image for image in draft.images if check or (image.size is None and image.path)]
     if not wanted:
@@ -96,12 +104,14 @@ def _measure_images(draft: Draft, check: bool) -> None:
             size = image_size(image.path)
             if check:
                 read_image(image.path, reduce=8)
+            if callable(check):
+                size = check(image.path)
         except UnreadableImage as error:
             return f"image {image.id!r}: {error}" if check or draft.normalised else None
         stated, image.size = image.size or size, size
         if stated == size:
             return None
-        turned = " once its EXIF orientation is applied" if stated == size[::-1] else ""
+        turned = " once its EXIF orientation is applied" if stated == size[::-1] and check is True else ""
         return (
             f"image {image.id!r} is recorded as {stated[0]}x{stated[1]}, but {image.path} is {size[0]}x{size[1]}"
             f"{turned}. Give the size and the boxes of the upright image as it is on disk."
@@ -124,6 +134,8 @@ def _attach_boxes(draft: Draft, chosen: Sequence[Category]) -> list[LabeledImage
     images = []
     for image, rows in zip(draft.images, rows_by_image(owners, len(draft.images))):
         draft.faults += too_many_boxes(image.id, len(rows))
+        if "instances" in image.extras:
+            image.extras["instances"] = list(compress(image.extras["instances"], kept[rows]))
         rows = rows[kept[rows]]
         width, height = image.size or (0, 0)
         images.append(
@@ -132,6 +144,7 @@ def _attach_boxes(draft: Draft, chosen: Sequence[Category]) -> list[LabeledImage
                 *(boxes[rows], labels[rows], ignore[rows]),
                 scores=scores[rows] if has_scores and scored[rows].all() else None,
                 fields=image.fields,
+                extras=image.extras,
             )
         )
     return images

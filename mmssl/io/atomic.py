@@ -10,6 +10,8 @@ from typing import Any, BinaryIO
 
 from mmssl.errors import MmsslError
 
+PARTIAL_FILES = f".*.{'[0-9a-f]' * 8}.partial"
+
 
 @contextmanager
 def atomic_write(path: str | Path) -> Iterator[BinaryIO]:
@@ -18,7 +20,7 @@ def atomic_write(path: str | Path) -> Iterator[BinaryIO]:
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with open(partial, "wb") as file:
+        with open(partial, "w+b") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -34,10 +36,10 @@ def atomic_write(path: str | Path) -> Iterator[BinaryIO]:
 
 def write_json(path: str | Path, content: Any) -> None:
     with atomic_write(path) as file:
-        file.write(json.dumps(content, indent=1, ensure_ascii=False, allow_nan=False).encode())
+        file.write(json.dumps(content, indent=1, ensure_ascii=False, allow_nan=False).encode(errors="replace"))
 
 
 def remove_partial_files(folder: Path) -> None:
     """Delete what killed writers left below `folder`. The caller must hold the folder's lock."""
-    for partial in folder.rglob(".*.partial"):
+    for partial in folder.rglob(PARTIAL_FILES):
         partial.unlink(missing_ok=True)

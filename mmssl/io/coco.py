@@ -10,15 +10,16 @@ import msgspec
 
 from mmssl.errors import MmsslError
 from mmssl.io import limits
-from mmssl.io.atomic import atomic_write
 from mmssl.io.boxes import xyxy_to_xywh
 from mmssl.io.classes import Category
 from mmssl.io.draft import Draft, DraftBox, DraftImage
 from mmssl.io.files import invalid_json, listing, reading
 from mmssl.io.ids import normal_id, spelt_id
-from mmssl.io.paths import ImageFinder
+from mmssl.io.ownership import sealed_write
+from mmssl.io.paths import ImageFinder, path_text
 from mmssl.io.records import Annotations, Id, LabeledImage
 
+_EXTRAS = "mmssl_extras"
 _Record = TypeVar("_Record")
 _Side = Annotated[float, msgspec.Meta(ge=0, le=limits.MAX_IMAGE_PIXELS)]
 _ENCODER = msgspec.json.Encoder(enc_hook=lambda numpy_value: numpy_value.tolist())
@@ -74,6 +75,18 @@ def shared_id_fault(image_id: object, *file_names: str) -> str:
     return f"image id {image_id!r} stands for two images ({listing(file_names)}). Give each image its own id."
 
 
+def video_names(videos: Any) -> dict[Id, str]:
+    """The names in a file's `videos`, by id. Each file numbers its videos anew, so only names hold across files."""
+    records = [video for video in videos if isinstance(video, dict)] if isinstance(videos, list) else []
+    names = {normal_id(video.get("id", "")): video.get("name") or video.get("file_name") for video in records}
+    return {id_: str(name) for id_, name in names.items() if name}
+
+
+def name_video(fields: dict[str, Any], videos: dict[Id, str]) -> None:
+    if "video_id" in fields and (name := videos.get(normal_id(fields["video_id"]))):
+        fields.setdefault("video_name", name)
+
+
 def _load(path: Path) -> dict[str, Any]:
     try:
         with reading(path, limits.MAX_FILE_BYTES):
@@ -121,6 +134,7 @@ def _read_categories(content: dict[str, Any], draft: Draft) -> dict[Id, Category
 def _read_images(content: dict[str, Any], finder: ImageFinder, draft: Draft) -> dict[Id, int]:
     """Add the images to `draft`, and return each normal id's position there."""
     positions: dict[Id, int] = {}
+    videos = video_names(content.get("videos"))
     for index, record in _records(content, "images", _Image, draft):
         position = positions.setdefault(normal_id(record.id), len(draft.images))
         if position < len(draft.images):
@@ -132,7 +146,8 @@ def _read_images(content: dict[str, Any], finder: ImageFinder, draft: Draft) -> 
             continue
         size = (round(record.width), round(record.height)) if record.width and record.height else None
         fields = {key: value for key, value in content["images"][index].items() if key not in _Image.__struct_fields__}
-        image = DraftImage(spelt_id(record.id), "", record.file_name, size, fields)
+        image = DraftImage(spelt_id(record.id), "", record.file_name, size, fields, fields.pop(_EXTRAS, {}))
+        name_video(fields, videos)
         draft.images.append(image)
         try:
             image.path = finder.find(record.file_name) if record.file_name else ""
@@ -144,18 +159,19 @@ def _read_images(content: dict[str, Any], finder: ImageFinder, draft: Draft) -> 
 def write_coco(path: str | Path, annotations: Annotations, *, absolute: bool = False) -> None:
     """Write a COCO file atomically, with the user's ids and image fields. Ignored boxes get `iscrowd=1`.
 
-    With `absolute`, each image's `path` is its `file_name`, so that the file needs no image folder.
+    With `absolute`, each image's `path` is its `file_name`, so that the file needs no image folder, and its
+    `extras` are kept.
     """
     categories = [{"id": id_, "name": name} for id_, name in zip(annotations.category_ids, annotations.classes)]
     numbers = count(1)
-    with atomic_write(path) as file:
+    with sealed_write(path) as file:
         file.write(b'{"info":{},"categories":')
         write_array(file, [categories])
         file.write(b',"images":')
         write_array(file, ([_image_record(image, absolute)] for image in annotations.images))
         file.write(b',"annotations":')
         write_array(file, (_box_records(image, annotations.category_ids, numbers) for image in annotations.images))
-        file.write(b"}\n")
+        file.write(b"}")
 
 
 def write_array(file: BinaryIO, batches: Iterable[list[Any]]) -> None:
@@ -170,8 +186,10 @@ def write_array(file: BinaryIO, batches: Iterable[list[Any]]) -> None:
 
 
 def _image_record(image: LabeledImage, absolute: bool) -> dict[str, Any]:
-    file_name = image.path if absolute else image.file_name
-    own = {"id": image.id, "file_name": file_name, "width": image.width, "height": image.height}
+    file_name = path_text(image.path) if absolute else image.file_name
+    own: dict[str, Any] = {"id": image.id, "file_name": file_name, "width": image.width, "height": image.height}
+    if absolute and image.extras:
+        own[_EXTRAS] = image.extras
     return own | {key: value for key, value in image.fields.items() if key not in own}
 
 

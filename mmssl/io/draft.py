@@ -17,6 +17,7 @@ class DraftImage:
     file_name: str
     size: tuple[int, int] | None = None
     fields: dict[str, Any] = field(default_factory=dict)
+    extras: dict[str, Any] = field(default_factory=dict)
 
 
 class DraftBox(NamedTuple):

@@ -1,14 +1,31 @@
 """Opening the user's files, and reporting what is wrong with them."""
 
+import errno
 import os
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
 
 from mmssl.errors import MmsslError
 
 ENCODING = "utf-8-sig"
 _FAULTS_SHOWN = 50
+_PASSING = (errno.ESTALE, errno.EIO, errno.EAGAIN, errno.EBUSY, errno.ETIMEDOUT, errno.EMFILE, errno.ENFILE)
+T = TypeVar("T")
+
+
+def patiently(read: Callable[[], T]) -> T:
+    """Try again after the errors that a shared file system gives now and then."""
+    for pause in (0.05, 0.5, 2):
+        try:
+            return read()
+        except (OSError, MmsslError) as error:
+            if getattr(error.__cause__ or error, "errno", None) not in _PASSING:
+                raise
+            time.sleep(pause)
+    return read()
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Decoding images. An image is always taken upright, with its EXIF orientation applied, as mmcv loads it."""
+"""Decoding images. An image is taken upright, with its EXIF orientation applied, as mmcv loads it."""
 
 import io
 import os
@@ -13,6 +13,7 @@ from PIL import Image, UnidentifiedImageError
 
 from mmssl.errors import MmsslError
 from mmssl.io import limits
+from mmssl.io.files import patiently
 
 _FORMATS = ("JPEG", "PNG", "BMP", "PPM", "TIFF", "WEBP", "JPEG2000")
 _FLAGS = {
@@ -30,12 +31,16 @@ class UnreadableImage(MmsslError):
     """An image that is missing, empty, cut off, damaged or over the limits."""
 
 
-def read_image(path: str | Path, reduce: int = 1) -> np.ndarray:
-    """The upright image as BGR, uint8, (height, width, 3).
+def read_image(path: str | Path, reduce: int = 1, upright: bool = True) -> np.ndarray:
+    """The image as BGR, uint8, (height, width, 3): upright, or else as it is stored.
 
     With `reduce` of 2, 4 or 8 each side is about that many times shorter, which makes a JPEG faster to decode.
     Take the exact scale from the result's shape.
     """
+    return patiently(lambda: _read_image(path, reduce, upright))
+
+
+def _read_image(path: str | Path, reduce: int, upright: bool) -> np.ndarray:
     flags = _FLAGS[reduce]
     with _decoding(path):
         with open(path, "rb") as file:
@@ -47,7 +52,7 @@ def read_image(path: str | Path, reduce: int = 1) -> np.ndarray:
                 # Either cut off, which OpenCV may fill with grey, or followed by a camera's trailer. Pillow can tell.
                 header.draft(None, (1, 1))
                 header.load()
-        image = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
+        image = cv2.imdecode(np.frombuffer(data, np.uint8), flags | (0 if upright else cv2.IMREAD_IGNORE_ORIENTATION))
         if image is None:
             raise ValueError("it is cut off or damaged")
     return image
@@ -55,6 +60,10 @@ def read_image(path: str | Path, reduce: int = 1) -> np.ndarray:
 
 def image_size(path: str | Path) -> tuple[int, int]:
     """The upright image's (width, height), from the header unless it is a turned image other than a JPEG."""
+    return patiently(lambda: _image_size(path))
+
+
+def _image_size(path: str | Path) -> tuple[int, int]:
     with _decoding(path), _open(path) as header:
         if _orientation(header) not in _QUARTER_TURNS:
             return header.size
@@ -62,6 +71,12 @@ def image_size(path: str | Path) -> tuple[int, int]:
             return header.height, header.width
     height, width, _ = read_image(path).shape  # whether these are turned depends on the libraries' versions
     return width, height
+
+
+def stored_size(path: str | Path) -> tuple[int, int]:
+    """The (width, height) without EXIF orientation."""
+    with _decoding(path), _open(path) as header:
+        return header.size
 
 
 def _orientation(header: Image.Image) -> int | None:

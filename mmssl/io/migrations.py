@@ -1,48 +1,39 @@
-"""Run folders of earlier formats. Files are upgraded as they are read, and a run keeps the method it began with."""
+"""Run folders of earlier formats, whose files are upgraded as they are read."""
 
 from typing import Any
 
 from mmssl.io.digest import digest
+from mmssl.io.run_records import RunRecord, RunSummary, StageRecord
 
-# The loop's settings that format 2 added, with the values that describe a run of format 1.
-FORMAT_1_OPTIONS = dict(oversample_rare=False, average_rounds=False)
+_DEFAULTS_SINCE_2 = dict(
+    num_folds=5,
+    num_rounds=2,
+    rotate_folds=True,
+    labeled_share=0.35,
+    labeled_finish=0.25,
+    oversample_rare=True,
+    average_rounds=True,
+    rpg=dict(sizes=[0.5, 0.71, 1.0, 1.41, 2.0], size_weights=[1, 2, 3, 2, 1], focus=True),
+)
+_DEFAULTS_OF_1 = dict(
+    _DEFAULTS_SINCE_2,
+    oversample_rare=False,
+    average_rounds=False,
+    rpg=dict(sizes=[0.8125, 1.0, 1.1875], size_weights=[1, 2, 1], focus=False),
+)
 
 
-def from_format_1(file_name: str, content: dict[str, Any]) -> dict[str, Any]:
-    if file_name == "run.json":
-        content["first_format"] = 1
-    if "starting weights" in content.get("fingerprint", ()):  # a round or its baseline
-        content["fingerprint"] |= {name: digest(value) for name, value in FORMAT_1_OPTIONS.items()}
-    for stage in {"stage.json": [content], "summary.json": content.get("stages", [])}.get(file_name, []):
-        stage["averaged"] = False
-        if stage.get("labels"):
-            stage["labels"]["focus"] = None
-    return {**content, "format_version": 2}
-
-
-def upgraded(file_name: str, content: dict[str, Any]) -> dict[str, Any]:
-    if content.get("format_version") == 1:
-        content = from_format_1(file_name, content)
-    if content.get("format_version") == 2:  # format 3 changed a default alone
-        content = {**content, "format_version": 3}
+def upgraded(kind: type, content: dict[str, Any]) -> dict[str, Any]:
+    version = content["format_version"]
+    if version == 1:
+        for stage in content.get("stages", ()) if kind is RunSummary else [content]:
+            if stage.get("labels"):
+                stage["labels"]["focus"] = None
+        if "starting weights" in content.get("fingerprint", ()):  # a round or its baseline
+            content["fingerprint"] |= {name: digest(False) for name in ("oversample_rare", "average_rounds")}
+    if version <= 3 and kind is RunRecord:
+        content["defaults"] = _DEFAULTS_OF_1 if content.get("first_format", version) == 1 else _DEFAULTS_SINCE_2
+    if version <= 3 and kind is StageRecord:
+        content["made_by"] = version
+        content["steps"] = content["schedule"][0] if content.get("finished") and content.get("schedule") else None
     return content
-
-
-def loop_settings_of(first_format: int, settings: dict[str, Any]) -> dict[str, Any]:
-    """`SelfTrainingLoop`'s settings, with the defaults of the format in which a run began."""
-    return {**FORMAT_1_OPTIONS, **settings} if first_format == 1 else settings
-
-
-def rpg_settings_of(first_format: int, rpg: dict[str, Any]) -> dict[str, Any]:
-    """The same for `RPGHook`."""
-    if first_format <= 2:
-        rpg = {"earlier_weight": 1.0, **rpg}
-    return _format_1_views(rpg) if first_format == 1 else rpg
-
-
-def _format_1_views(rpg: dict[str, Any]) -> dict[str, Any]:
-    if (sizes := rpg.get("sizes")) is None:
-        sizes, weights = (0.8125, 1.0, 1.1875), [1, 2, 1]
-    else:
-        weights = [1] * (len(sizes) if isinstance(sizes, list | tuple) else 1)
-    return {**rpg, "sizes": sizes, "size_weights": rpg.get("size_weights") or weights}

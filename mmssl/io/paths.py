@@ -4,9 +4,26 @@ import os
 import posixpath
 from functools import lru_cache
 from pathlib import Path
+from urllib.parse import unquote_to_bytes
 
 from mmssl.errors import MmsslError
 from mmssl.io.ids import Claims
+
+_URI = "file://"
+
+
+def is_text(name: str) -> bool:
+    """False for a name whose bytes are not UTF-8, which no JSON file can hold."""
+    return name.isascii() or name == name.encode(errors="replace").decode()
+
+
+def path_text(path: str) -> str:
+    """An absolute path as our files hold it: as it is or, where it would be misread, as a `file://` address."""
+    return path if is_text(path) and "\\" not in path else Path(path).as_uri()
+
+
+def path_from_text(text: str) -> str:
+    return os.fsdecode(unquote_to_bytes(text.removeprefix(_URI))) if text.startswith(_URI) else text
 
 
 class ImageFinder:
@@ -27,6 +44,9 @@ class ImageFinder:
 
     def find(self, file_name: str) -> str:
         """The absolute path of `file_name`; for a file that is nowhere, the path as written."""
+        file_name = path_from_text(file_name)
+        if "\\" in file_name and os.path.isfile(literal := os.path.join(self._root, file_name)):
+            return literal
         folder, slash, name = file_name.replace("\\", "/").rpartition("/")
         written, places = self._places(folder + slash)
         path, shortened = written + name, False

@@ -10,19 +10,19 @@ import ijson
 
 from mmssl.errors import MmsslError
 from mmssl.io import limits
-from mmssl.io.coco import shared_id_fault
+from mmssl.io.coco import name_video, shared_id_fault, video_names
 from mmssl.io.files import ENCODING, invalid_json, listing, reading
 from mmssl.io.ids import Claims, UniqueIds, normal_id, spelt_id
-from mmssl.io.paths import ImageFinder
+from mmssl.io.paths import ImageFinder, is_text, path_text
 from mmssl.io.records import PoolImage
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".ppm", ".pgm", ".tif", ".tiff", ".webp", ".jp2")
 _SYSTEM_PREFIXES = (".", "__MACOSX", "@eaDir")
 
-Source = str | Path
+StrPath = str | Path
 
 
-def iter_pool(source: Source | Sequence[Source], image_dir: Source | None = None) -> Iterator[PoolImage]:
+def iter_pool(source: StrPath | Sequence[StrPath], image_dir: StrPath | None = None) -> Iterator[PoolImage]:
     """Yield the images of `source`, always in the same order and with unique ids.
 
     `source` is a folder, a COCO file, a JSON list of image records or paths, a text file with a path a line, one
@@ -46,15 +46,16 @@ def iter_pool(source: Source | Sequence[Source], image_dir: Source | None = None
         )
 
 
-def _iter_source(source: str, image_dir: Source | None) -> Iterator[PoolImage]:
+def _iter_source(source: str, image_dir: StrPath | None) -> Iterator[PoolImage]:
     path = os.path.abspath(source)
     with reading(source):
         if os.path.isdir(path):
             folder = os.path.join(path, "")
             for number, name in enumerate(_walk(folder, "", frozenset()), 1):
-                yield PoolImage(number, folder + name, name, {})
+                yield PoolImage(number, folder + name, name if is_text(name) else path_text(folder + name), {})
         elif path.lower().endswith(IMAGE_SUFFIXES):
-            yield PoolImage(1, ImageFinder(image_dir).find(source) if image_dir else path, source, {})
+            path = ImageFinder(image_dir).find(source) if image_dir else path
+            yield PoolImage(1, path, source if is_text(source) else path_text(path), {})
         else:
             records = _json_records(path) if path.lower().endswith(".json") else _lines(path)
             yield from _resolve(source, records, ImageFinder(image_dir or os.path.dirname(path)))
@@ -95,14 +96,31 @@ def _lines(path: str) -> Iterator[str]:
                 yield name
 
 
+def has_own_ids(source: StrPath | Sequence[StrPath]) -> bool:
+    """Whether the images' ids come from one file's records. Other ids are positions, and change with the pool."""
+    first, *others = map(str, [source] if isinstance(source, str | os.PathLike) else source)
+    record = next(_json_items(first, "images.item"), None) if first.lower().endswith(".json") and not others else None
+    return isinstance(record, dict) and "id" in record
+
+
 def _json_records(path: str) -> Iterator[Any]:
-    """The items of a bare list, or of a COCO file's `images`."""
+    videos = None
+    for record in _json_items(path, "images.item"):
+        if isinstance(record, dict) and "video_id" in record:
+            videos = video_names(list(_json_items(path, "videos.item"))) if videos is None else videos
+            name_video(record, videos)
+        yield record
+
+
+def _json_items(path: str, section: str) -> Iterator[Any]:
+    """The items of a COCO file's section. A bare list holds images."""
     with open(path, encoding=ENCODING) as file:
         text = SimpleNamespace(read=lambda size: file.read(size).encode())  # ijson wants bytes, without a BOM
         try:
             _, first_event, _ = next(ijson.parse(text))
             file.seek(0)
-            yield from ijson.items(text, "item" if first_event == "start_array" else "images.item", use_float=True)
+            bare = first_event == "start_array" and section == "images.item"
+            yield from ijson.items(text, "item" if bare else section, use_float=True)
         except ijson.JSONError as error:
             raise invalid_json(path, " ".join(str(error).partition("(right here)")[0].split())) from error
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,6 +43,7 @@ class LabeledImage:
     `ignore` marks crowd, ignored and uncertain boxes. Only pseudo-labels have `scores`.
     `path` opens the image, while `file_name` is the user's own spelling, for output.
     `fields` holds the record's other entries, such as tags and groups.
+    `extras` are what its own data set hands to the pipeline besides, with those of each box under `instances`.
     """
 
     id: Id
@@ -55,6 +56,7 @@ class LabeledImage:
     ignore: np.ndarray
     scores: np.ndarray | None = None
     fields: dict[str, Any] = field(default_factory=dict)
+    extras: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass
@@ -68,6 +70,14 @@ class Annotations:
     category_ids: tuple[Id, ...]
     images: list[LabeledImage]
     repairs: dict[str, int] = field(default_factory=dict)
+
+    def subset(self, mask: np.ndarray | Sequence[bool]) -> Annotations:
+        return replace(self, images=[image for image, kept in zip(self.images, mask) if kept])
+
+    @property
+    def crowd(self) -> int:
+        """A generous guess at the most objects in any such image."""
+        return 2 * max((len(image.labels) for image in self.images), default=0)
 
     def box_counts(self) -> np.ndarray:
         """Boxes per class, without the ignored ones."""

@@ -1,4 +1,4 @@
-"""YOLO data sets: a `data.yaml`, and one text file of boxes per image."""
+"""YOLO data sets: a `data.yaml` or Darknet's `obj.data`, and one text file of boxes per image."""
 
 import os
 from pathlib import Path
@@ -15,8 +15,13 @@ from mmssl.io.ids import normal_id
 from mmssl.io.paths import ImageFinder
 from mmssl.io.pool import iter_pool
 
-_SPLITS = ("train", "val", "test")
+_SPLITS = {"train": ("train", "training"), "val": ("val", "valid", "validation"), "test": ("test", "testing")}
+_NOTHING = ("", "null", "Null", "NULL", "~", "None")
 _LARGEST_FRACTION = 2.0  # a box may leave its image, but a number above this is in pixels
+
+
+def has_split(path: str | Path, split: str) -> bool:
+    return _entries(_load(Path(path)), split) is not None
 
 
 def read_yolo(path: Path, root: str | Path | None, split: str) -> Draft:
@@ -39,6 +44,21 @@ def read_yolo(path: Path, root: str | Path | None, split: str) -> Draft:
 
 
 def _load(path: Path) -> dict[str, Any]:
+    """The settings that have a value, by their keys in lower case."""
+    settings = _load_darknet(path) if path.suffix.lower() == ".data" else _load_yaml(path)
+    return {str(key).lower(): value for key, value in settings.items() if value not in _NOTHING}
+
+
+def _load_darknet(path: Path) -> dict[str, Any]:
+    pairs = (line.partition("#")[0].partition("=") for line in read_text(path, limits.MAX_TEXT_BYTES).splitlines())
+    settings: dict[str, Any] = {key.strip(): value.strip() for key, _, value in pairs}
+    if settings.get("names"):
+        names = read_text(ImageFinder(path.parent).find(settings["names"]), limits.MAX_TEXT_BYTES).splitlines()
+        settings["names"] = list(filter(None, map(str.strip, names)))
+    return {**settings, "nc": settings.get("classes", "")}
+
+
+def _load_yaml(path: Path) -> dict[str, Any]:
     try:
         # This loader builds only strings, lists and mappings, so a class named `no` or `010` keeps its name.
         settings = yaml.load(read_text(path, limits.MAX_TEXT_BYTES), yaml.BaseLoader)
@@ -51,6 +71,8 @@ def _load(path: Path) -> dict[str, Any]:
 
 def _categories(path: Path, settings: dict[str, Any]) -> list[Category]:
     names = settings.get("names")
+    if names is None and isinstance(count := normal_id(settings.get("nc", "")), int) and count < 2**15:
+        names = [f"class_{number}" for number in range(count)]  # as Ultralytics names them
     if isinstance(names, list):
         names = dict(enumerate(names))
     if not isinstance(names, dict) or not all(
@@ -62,22 +84,26 @@ def _categories(path: Path, settings: dict[str, Any]) -> list[Category]:
     return [Category(normal_id(number), name) for number, name in names.items()]
 
 
+def _entries(settings: dict[str, Any], split: str) -> Any:
+    keys = _SPLITS.get(split, (split.lower(),)) + _SPLITS["val"] * (split == "test")  # a test set is optional
+    return next((settings[key] for key in keys if settings.get(key)), None)
+
+
 def _sources(path: Path, settings: dict[str, Any], root: str | Path | None, split: str) -> list[str]:
     """The split's folders and lists of images."""
-    keys = {"val": ("val", "valid"), "test": ("test", "val", "valid")}.get(split, (split,))  # a test set is optional
-    entries = next((settings[key] for key in keys if settings.get(key)), None)
+    entries = _entries(settings, split)
     entries = entries if isinstance(entries, list) else [entries]
     if not all(entry and isinstance(entry, str) for entry in entries):
-        present = listing(name for name in _SPLITS if settings.get(name))
+        present = listing(key for keys in _SPLITS.values() for key in keys if settings.get(key))
         raise MmsslError(f"{path} gives no folder or list of images for {split!r}. Its splits are: {present}.")
-    if not root:
-        stated = path.parent / str(settings.get("path", "")).replace("\\", "/")
-        root = stated if os.path.isdir(stated) else path.parent
-    finder = ImageFinder(root)
-    sources = [finder.find(entry.rstrip("/\\")) for entry in entries]
-    if missing := [source for source in sources if not os.path.exists(source)]:
-        raise MmsslError(f"{path}: {split!r} leads to {listing(missing)}, which does not exist. Correct it or 'path'.")
-    return sources
+    # YOLOv5 means its `path` from the working folder.
+    stated = str(settings.get("path", "")).replace("\\", "/")
+    roots = [root] if root else [*filter(Path.is_dir, (path.parent / stated, Path(stated))), path.parent]
+    tried = [[ImageFinder(folder).find(entry.rstrip("/\\")) for entry in entries] for folder in roots]
+    if sources := next((sources for sources in tried if all(map(os.path.exists, sources))), None):
+        return sources
+    missing = [source for source in tried[0] if not os.path.exists(source)]
+    raise MmsslError(f"{path}: {split!r} leads to {listing(missing)}, which does not exist. Correct it or 'path'.")
 
 
 def _label_file(image: Path) -> Path | None:
@@ -98,7 +124,7 @@ def _read_labels(path: Path, keypoints: bool, draft: Draft) -> None:
     except MmsslError as error:
         draft.faults.append(str(error))
         return
-    known = {category.id for category in draft.categories}
+    known, seen = {category.id for category in draft.categories}, set()
     for number, line in enumerate(lines, 1):
         words = line.partition("#")[0].split()
         if not words:
@@ -107,7 +133,11 @@ def _read_labels(path: Path, keypoints: bool, draft: Draft) -> None:
             box = _parse_box(len(draft.images), words[:5] if keypoints else words)
             if box.category not in known:
                 raise ValueError(f"class {words[0]} is not among the {len(known)} 'names', which count from 0")
-            draft.boxes.append(box)
+            if box in seen:
+                draft.repairs["repeated label rows dropped"] += 1
+            else:
+                seen.add(box)
+                draft.boxes.append(box)
         except ValueError as error:
             draft.faults.append(f"{path}, line {number}: {error}. Correct or remove the line {line.strip()[:80]!r}.")
 

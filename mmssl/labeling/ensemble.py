@@ -1,182 +1,226 @@
-"""Several models at several sizes: from image files to fused detections."""
+"""Several teachers at several sizes: from image files to fused detections."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
-from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import torch
-from mmengine.config import Config
 
 from mmssl.fusion.dispute import dispute
 from mmssl.fusion.focus import focused
 from mmssl.io.images import UnreadableImage, read_image
+from mmssl.io.known import KnownImages, read_thumbnail, thumbnail
 from mmssl.io.records import Detections, PoolImage
-from mmssl.models.loading import load_detector
-from mmssl.teachers.mmdet import Input, Predictor
+from mmssl.labeling.segments import Seen, TeacherStore
+from mmssl.teachers.base import Frame, Teacher, View
 
 Fusion = Callable[[Sequence[Detections], Sequence[float]], Detections]
 IN_USE = "a copy of a labelled, hold-out or test image"
 
 
-class Member(NamedTuple):
-    cfg: Config
-    checkpoint: str | Path
-    digest: str
-    weight: float = 1.0
+class Voter(NamedTuple):
+    """A teacher in a run. `labels` has the run's label for each of its own, or -1."""
+
+    teacher: Teacher
+    labels: np.ndarray
+    weight: float
+    store: TeacherStore
 
 
-class View(NamedTuple):
-    member: int
-    size: float
-    flip: bool
+class Pass(NamedTuple):
+    """One voter, by its place among them, on one view."""
+
+    voter: int
+    view: View
     weight: float
 
 
+class Source(NamedTuple):
+    """One vote in an image's fusion. `known` marks the classes that it votes on."""
+
+    found: Detections
+    weight: float
+    known: np.ndarray
+
+
 @dataclass
-class Outcome:
-    """What is known about one image. `views` is by index into the ensemble's; `skipped` says why there are none."""
+class ImagePredictions:
+    """What is known about one image. `skipped` says why it has no detections.
+
+    `passes` has the teachers' own labels, by index into the ensemble's passes, and `fresh` those not stored yet.
+    """
 
     image: PoolImage
-    views: dict[int, Detections] = field(default_factory=dict)
+    key: int = 0
+    passes: dict[int, Detections] = field(default_factory=dict)
+    fresh: list[int] = field(default_factory=list)
     others: list[tuple[Detections, float]] = field(default_factory=list)  # further sources, with their weights
     size_wh: tuple[int, int] = (0, 0)
+    thumbnail: np.ndarray | None = None
     skipped: str = ""
-    passes: int = 0
     fused: Detections = field(default_factory=Detections)
     dispute: tuple[float, int] = (0.0, 0)
 
 
 @dataclass
 class Ensemble:
-    """Fuses each member's sizes, then the members. Models load when the first image needs them.
+    """Fuses each teacher's sizes, then the teachers.
 
-    `views` come in the order in which screening wants them: the weightiest size of every member first.
+    `passes` come in the order in which screening wants them: the weightiest size of every teacher first.
     With a `focus`, a view's weight also depends on how large each box looks in it.
     """
 
-    members: Sequence[Member]
-    views: Sequence[View]
+    voters: Sequence[Voter]
+    passes: Sequence[Pass]
     fusion: Fusion
-    batch_size: int
+    num_classes: int
+    chunk_size: int
     max_boxes: int
     score_floor: float | None
+    upright: bool = True
     focus: float | None = None
 
-    @cached_property
-    def predictors(self) -> list[Predictor]:
-        limits = dict(any_of_ours=True, max_boxes=self.max_boxes, score_floor=self.score_floor)
-        return [Predictor(m.cfg, load_detector(m.cfg, m.checkpoint, **limits)) for m in self.members]  # type: ignore[arg-type]
+    def recall(self, images: list[ImagePredictions], views_done: int) -> None:
+        """Fill in those of the first passes that the teachers' stores have."""
+        keys = np.array([image.key for image in images], np.int64)
+        for number, voter in enumerate(self.voters):
+            stored = voter.store.find(keys)
+            own = [(i, one.view.name) for i, one in enumerate(self.passes[:views_done]) if one.voter == number]
+            for image in images:
+                if seen := stored.get(image.key):
+                    image.size_wh, image.thumbnail = seen.size_wh, seen.thumbnail
+                    image.passes.update({index: seen.views[name] for index, name in own if name in seen.views})
 
-    def run(self, outcomes: Iterable[Outcome], num_views: int, in_use: Container[str] = ()) -> Iterator[Outcome]:
-        """Complete each outcome's first `num_views` views and fuse them, in order.
+    def remember(self, images: list[ImagePredictions]) -> None:
+        for number, voter in enumerate(self.voters):
+            fresh = {}
+            for image in images:
+                own = [index for index in image.fresh if self.passes[index].voter == number]
+                if own and image.key and image.thumbnail is not None:
+                    views = {self.passes[index].view.name: image.passes[index] for index in own}
+                    fresh[image.key] = Seen(image.size_wh, image.thumbnail, views)
+            voter.store.append(fresh)
+
+    def run(
+        self, images: Iterable[ImagePredictions], views_done: int, in_use: KnownImages | None = None
+    ) -> Iterator[ImagePredictions]:
+        """Complete each image's first `views_done` passes and fuse them, in order.
 
         While the models work on one chunk, threads decode the next and fuse the last.
         """
         with ThreadPoolExecutor(min(8, torch.get_num_threads() + 1)) as threads:
 
-            def started() -> Iterator[tuple[list[Outcome], Iterator[dict[int, Input]]]]:
-                for chunk in _chunks(outcomes, 2 * self.batch_size):
-                    predictors = self.predictors
-                    yield chunk, threads.map(lambda o, p=predictors: self._prepare(o, p, num_views, in_use), chunk)
+            def started() -> Iterator[tuple[list[ImagePredictions], Iterator[Frame | None]]]:
+                for chunk in _chunks(images, self.chunk_size):
+                    yield chunk, threads.map(lambda image: self._admit(image, views_done, in_use), chunk)
                 yield [], iter(())
 
-            fusing: Iterator[Outcome] = iter(())
-            for (chunk, preparing), _ in pairwise(started()):
-                self._predict(chunk, list(preparing), num_views)
+            fusing: Iterator[ImagePredictions] = iter(())
+            for (chunk, decoding), _ in pairwise(started()):
+                self._predict([(image, frame) for image, frame in zip(chunk, decoding) if frame], views_done)
                 yield from fusing
                 fusing = threads.map(self._conclude, chunk)
             yield from fusing
 
-    def _prepare(
-        self, outcome: Outcome, predictors: list[Predictor], num_views: int, in_use: Container[str]
-    ) -> dict[int, Input]:
-        """Decode once; members with the same geometry also share each resized input."""
-        missing = [index for index in range(num_views) if index not in outcome.views]
-        if not missing:
-            return {}
-        if outcome.image.path in in_use:
-            outcome.skipped = IN_USE
-            return {}
-        try:
-            image = read_image(outcome.image.path)
-        except UnreadableImage as error:
-            outcome.skipped = str(error)
-            return {}
-        outcome.size_wh = image.shape[1], image.shape[0]
-        if contradiction := _contradiction(outcome):
-            outcome.skipped = contradiction
-            return {}
-        inputs, made = {}, {}
-        for index in missing:
-            view = self.views[index]
-            predictor = predictors[view.member]
-            key = predictor.geometry, predictor.colour_steps, view.size, view.flip
-            if key not in made:
-                made[key] = predictor.geometry.prepare(predictor.recolour(image), view.size, view.flip)
-                if predictor.device.type == "cuda":
-                    with torch.cuda.device(predictor.device):  # a new thread starts on the first GPU
-                        made[key] = made[key]._replace(pixels=made[key].pixels.pin_memory())
-            inputs[index] = made[key]
-        return inputs
+    def _admit(self, image: ImagePredictions, views_done: int, in_use: KnownImages | None) -> Frame | None:
+        """Decide whether the image is skipped, and decode it if a pass is missing."""
+        path, frame = image.image.path, None
+        if len(image.passes) < views_done:
+            try:
+                frame = Frame(path, read_image(path, upright=self.upright))
+                image.thumbnail = thumbnail(frame.pixels) if self.upright else read_thumbnail(path)
+            except UnreadableImage as error:
+                image.skipped = str(error)
+                return None
+            image.size_wh = frame.pixels.shape[1], frame.pixels.shape[0]
+        assert image.thumbnail is not None
+        image.skipped = IN_USE if in_use and in_use.holds(path, image.thumbnail) else _contradiction(image)
+        return None if image.skipped else frame
 
-    def _predict(self, chunk: list[Outcome], inputs: list[dict[int, Input]], num_views: int) -> None:
-        for index, view in enumerate(self.views[:num_views]):
-            waiting = [(outcome, own[index]) for outcome, own in zip(chunk, inputs) if index in own]
-            # An enlarged view gets smaller batches, so that it needs no more memory than the test size.
-            growth = max(1, view.size**2) if isinstance(view.size, float) else 1
-            batch_size = math.ceil(self.batch_size / growth)
-            found = self.predictors[view.member].predict([item for _, item in waiting], batch_size)
-            for (outcome, _), detections in zip(waiting, found):
-                outcome.views[index] = detections
-                outcome.passes += 1
+    def _predict(self, chunk: list[tuple[ImagePredictions, Frame]], views_done: int) -> None:
+        for number, voter in enumerate(self.voters):
+            own = [index for index, one in enumerate(self.passes[:views_done]) if one.voter == number]
+            waiting = defaultdict(list)
+            for image, frame in chunk:
+                if missing := tuple(index for index in own if index not in image.passes):
+                    waiting[missing].append((image, frame))
+            for missing, group in waiting.items():
+                found = voter.teacher.predict([frame for _, frame in group], [self.passes[i].view for i in missing])
+                for (image, _), views in zip(group, found):
+                    image.passes.update(zip(missing, views))
+                    image.fresh += missing
 
-    def fuse(self, outcome: Outcome, focus: float | None) -> tuple[Detections, list[Detections]]:
+    @cached_property
+    def known(self) -> np.ndarray:
+        """(voters, classes): what each votes on."""
+        return np.array([np.isin(np.arange(self.num_classes), voter.labels) for voter in self.voters])
+
+    def _view(self, image: ImagePredictions, index: int) -> Detections:
+        """A pass's detections of the run's classes, under the run's labels."""
+        found = image.passes[index]
+        labels = self.voters[self.passes[index].voter].labels[found.labels]
+        return replace(found, labels=labels)[labels >= 0]
+
+    def fuse(self, image: ImagePredictions, focus: float | None) -> tuple[Detections, list[Source]]:
         """The fusion of all that is known about an image, and the last step's sources."""
-        sources = list(outcome.others)
-        for number, member in enumerate(self.members):
-            if own := [index for index in sorted(outcome.views) if self.views[index].member == number]:
-                found, weights = [outcome.views[i] for i in own], [self.views[i].weight for i in own]
+        sources = [Source(found, weight, np.ones(self.num_classes, bool)) for found, weight in image.others]
+        for number, voter in enumerate(self.voters):
+            if own := [index for index in sorted(image.passes) if self.passes[index].voter == number]:
+                found, weights = [self._view(image, i) for i in own], [self.passes[i].weight for i in own]
                 if focus:
-                    zooms = [self.predictors[number].geometry.zoom(outcome.size_wh, self.views[i].size) for i in own]
+                    zooms = [voter.teacher.zoom(image.size_wh, self.passes[i].view) for i in own]
                     found = focused(found, weights, zooms, focus)
-                sources.append((self._fuse_sources(list(zip(found, weights))), member.weight))
-        fused = self._fuse_sources(sources)
+                sources.append(Source(self._merge(found, weights), voter.weight, self.known[number]))
+        fused = self._vote(sources)
         if focus:  # the views' boxes differ a little in size, and so their shares may add up to more than 1
             fused = replace(fused, scores=fused.scores.clip(max=1))
-        return fused[fused.scores >= (self.score_floor or 0)][: self.max_boxes], [found for found, _ in sources]
+        return fused[fused.scores >= (self.score_floor or 0)][: self.max_boxes], sources
 
-    def _conclude(self, outcome: Outcome) -> Outcome:
-        if not outcome.skipped:
-            outcome.fused, sources = self.fuse(outcome, self.focus)
-            outcome.dispute = dispute(outcome.fused, sources if len(sources) > 1 else list(outcome.views.values()))
-        return outcome
+    def _vote(self, sources: list[Source]) -> Detections:
+        """Each class is decided by the sources that know it."""
+        known = np.array([source.known for source in sources])
+        if known.all():
+            return self._merge([source.found for source in sources], [source.weight for source in sources])
+        juries, jury_of = np.unique(known, axis=1, return_inverse=True)
+        parts = []
+        for number, jury in enumerate(juries.T):
+            if members := [source for source, sits in zip(sources, jury) if sits]:
+                found = [source.found[jury_of.ravel()[source.found.labels] == number] for source in members]
+                parts.append(self._merge(found, [source.weight for source in members]))
+        fused = Detections.join(parts)
+        return fused[np.argsort(-fused.scores, kind="stable")]
 
-    def _fuse_sources(self, sources: list[tuple[Detections, float]]) -> Detections:
-        if len(sources) == 1:
-            return sources[0][0]
-        return self.fusion([found for found, _ in sources], [weight for _, weight in sources])
+    def _merge(self, found: Sequence[Detections], weights: Sequence[float]) -> Detections:
+        return found[0] if len(found) == 1 else self.fusion(found, weights)
+
+    def _conclude(self, image: ImagePredictions) -> ImagePredictions:
+        if not image.skipped:
+            image.fused, sources = self.fuse(image, self.focus)
+            if len(sources) > 1:
+                image.dispute = dispute(image.fused, [s.found for s in sources], np.array([s.known for s in sources]))
+            else:
+                image.dispute = dispute(image.fused, [self._view(image, index) for index in sorted(image.passes)])
+        return image
 
 
-def _contradiction(outcome: Outcome) -> str:
-    stated = [outcome.image.fields.get(side) for side in ("width", "height")]
+def _contradiction(image: ImagePredictions) -> str:
+    stated = [image.image.fields.get(side) for side in ("width", "height")]
     try:
-        if not all(stated) or [round(float(side)) for side in stated] == list(outcome.size_wh):  # type: ignore[arg-type]
+        if not all(stated) or [round(float(side)) for side in stated] == list(image.size_wh):  # type: ignore[arg-type]
             return ""
     except (TypeError, ValueError):
         return ""
-    return "{}: its record says {}x{}, but the upright image is {}x{}.".format(
-        outcome.image.path, *stated, *outcome.size_wh
-    )
+    return "{}: its record says {}x{}, but the image is {}x{}.".format(image.image.path, *stated, *image.size_wh)
 
 
-def _chunks(items: Iterable[Outcome], size: int) -> Iterator[list[Outcome]]:
+def _chunks(items: Iterable[ImagePredictions], size: int) -> Iterator[list[ImagePredictions]]:
     iterator = iter(items)
     while chunk := [item for _, item in zip(range(size), iterator)]:
         yield chunk

@@ -1,180 +1,182 @@
-"""Stored predictions: a file per shard of the pool and number of views, each written whole."""
+"""An ensemble's fused detections: a file per shard of the pool and number of views, each written whole.
+
+They follow from what the teachers have stored, and are kept so that choosing images needs little memory.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterator
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
 from mmengine.dist import get_dist_info
-from numpy.typing import ArrayLike
 
-from mmssl.io.atomic import atomic_write
+from mmssl.errors import MmsslError
+from mmssl.io.known import KnownImages
 from mmssl.io.pool_index import PoolIndex
 from mmssl.io.records import Detections, PoolImage
-from mmssl.labeling.ensemble import Ensemble, Outcome
+from mmssl.labeling.arrays import Arrays, packed, read_arrays, unpacked, write_arrays
+from mmssl.labeling.ensemble import IN_USE, Ensemble, ImagePredictions
 from mmssl.progress import Progress
 from mmssl.ranks import gather, stop_if_another_failed
 
-# Gives a shard's detections by pool index, with the source's weight. An absent image gets no vote.
-Source = Callable[[range, dict[int, PoolImage]], dict[int, tuple[Detections, float]]]
-FUSED = -1  # in place of a view's index
-SURVEY = 0  # in place of a level: all views, kept apart, so that ways to fuse them can be tried
-_TYPES = {
-    # One row an image.
-    "indices": np.int64,
-    "sizes": np.int32,
-    "passes": np.int32,
-    "dispute": np.float32,
-    # Rows of (the image's row, view, number of boxes), which cut up the arrays below.
-    "spans": np.int32,
-    "boxes": np.float32,
-    "scores": np.float32,
-    "labels": np.int16,
-}
+# Gives a further source's detections for an image, with the source's weight.
+StoredVotes = Callable[[PoolImage], tuple[Detections, float]]
+
+
+def predictions(
+    ensemble: Ensemble,
+    pool: PoolIndex,
+    jobs: Sequence[tuple[range, np.ndarray]],
+    views_done: int,
+    task: str,
+    votes: Sequence[StoredVotes] = (),
+    in_use: KnownImages | None = None,
+) -> Iterator[list[ImagePredictions]]:
+    """For each job, a shard with some of its indices, those images with their first passes stored and fused."""
+
+    def begin(shard: range, indices: np.ndarray) -> list[ImagePredictions]:
+        listed = pool.read(shard)
+        images = [
+            ImagePredictions(listed[index], int(pool.keys[index]), others=[vote(listed[index]) for vote in votes])
+            for index in indices.tolist()
+        ]
+        ensemble.recall(images, views_done)
+        return images
+
+    for voter in ensemble.voters if jobs else ():
+        voter.store.refresh()
+    progress = Progress(task, sum(len(indices) for _, indices in jobs))
+    finished = ensemble.run(chain.from_iterable(begin(*job) for job in jobs), views_done, in_use)
+    for _, indices in jobs:
+        images = []
+        for image in islice(finished, len(indices)):
+            images.append(image)
+            progress.advance(1)
+        ensemble.remember(images)
+        yield images
+        stop_if_another_failed()
 
 
 class PredictionStore:
-    """`level` is a number of views. Below the ensemble's full number, files keep the views for the levels above."""
+    """`views_done` counts the ensemble's passes that a fusion has had, up to all its `num_views`."""
 
-    def __init__(self, folder: Path, pool: PoolIndex, num_classes: int, final: int) -> None:
-        self.folder, self.pool, self.num_classes, self.final = folder, pool, num_classes, final
+    def __init__(self, folder: Path, pool: PoolIndex, num_classes: int, num_views: int) -> None:
+        self.folder, self.pool, self.num_classes, self.num_views = folder, pool, num_classes, num_views
+        self._inspected: set[int] = set()
 
-    def file(self, level: int, shard: range) -> Path:
-        return self.folder / f"views_{level}" / f"{shard.start:08d}.npz"
+    def file(self, views_done: int, shard: range) -> Path:
+        return self.folder / f"views_{views_done}" / f"{shard.start:08d}.npz"
 
     def fill(
         self,
         ensemble: Ensemble,
-        level: int,
+        views_done: int,
         wanted: np.ndarray,
-        sources: list[Source],
-        in_use: Container[str],
         task: str,
+        votes: Sequence[StoredVotes] = (),
+        in_use: KnownImages | None = None,
     ) -> None:
-        """Predict for the wanted images that the level lacks. Each rank takes its own shards, then waits for all."""
+        """Fuse the wanted images that are missing. Each rank takes its own shards, then waits for all."""
         rank, world_size = get_dist_info()
         jobs = []
         for shard in self.pool.shards[rank::world_size]:
             missing = np.setdiff1d(
-                np.flatnonzero(wanted[shard.start : shard.stop]) + shard.start, self._indices(level, shard)
+                np.flatnonzero(wanted[shard.start : shard.stop]) + shard.start, self._done(views_done, shard)
             )
             if len(missing):
                 jobs.append((shard, missing))
-        progress = Progress(task, sum(len(missing) for _, missing in jobs))
-        begun = chain.from_iterable(self._begin(level, shard, missing.tolist(), sources) for shard, missing in jobs)
-        finished = ensemble.run(begun, self.final if level == SURVEY else level, in_use)
-        for shard, missing in jobs:
-            outcomes = self.read(level, shard)
-            for index, outcome in zip(missing.tolist(), islice(finished, len(missing))):
-                outcomes[index] = outcome
-                progress.advance(1)
-            self._write(level, shard, dict(sorted(outcomes.items())))
-            stop_if_another_failed()
+        self._inspected.add(views_done)
+        for (shard, missing), images in zip(
+            jobs, predictions(ensemble, self.pool, jobs, views_done, task, votes, in_use)
+        ):
+            stored = read_arrays(self.file(views_done, shard))
+            known = self._images(stored, shard) if stored else {}
+            self.write(views_done, shard, dict(sorted((known | dict(zip(missing.tolist(), images))).items())))
         gather(None)
 
-    def _begin(self, level: int, shard: range, indices: list[int], sources: list[Source]) -> Iterator[Outcome]:
-        images = self.pool.read(shard)
-        lower = [self.read(below, shard) for below in range(SURVEY, level)]
-        others = [source(shard, images) for source in sources]
-        for index in indices:
-            outcome = Outcome(images[index], others=[found[index] for found in others if index in found])
-            for known in lower:
-                if index in known:
-                    outcome.views.update(known[index].views)
-                    outcome.size_wh = known[index].size_wh
-            yield outcome
+    def _done(self, views_done: int, shard: range) -> np.ndarray:
+        """Each launch first reads a file whole, to find damage, and tries its unreadable images again."""
+        again = views_done in self._inspected
+        if (arrays := read_arrays(self.file(views_done, shard), *["indices"] * again)) is None:
+            return np.zeros(0, np.int64)
+        return arrays["indices"] if again else arrays["indices"][[r in ("", IN_USE) for r in _reasons(arrays)]]
 
-    def _write(self, level: int, shard: range, outcomes: dict[int, Outcome]) -> None:
-        spans, parts = [], []
-        for row, outcome in enumerate(outcomes.values()):
-            for view, found in {**(outcome.views if level < self.final else {}), FUSED: outcome.fused}.items():
-                spans.append((row, view, len(found)))
-                parts.append(found)
-        self.save(
-            level,
-            shard,
-            skipped=[outcome.skipped for outcome in outcomes.values()],
-            indices=list(outcomes),
-            sizes=[outcome.size_wh for outcome in outcomes.values()],
-            passes=[outcome.passes for outcome in outcomes.values()],
-            dispute=[outcome.dispute for outcome in outcomes.values()],
-            spans=spans,
-            **vars(Detections.join(parts)),
-        )
+    def write(self, views_done: int, shard: range, images: dict[int, ImagePredictions]) -> None:
+        reasons = "\0".join(image.skipped for image in images.values()).encode(errors="backslashreplace")
+        arrays: Arrays = {
+            "indices": np.array(list(images), np.int64),
+            "sizes": np.array([(0, 0) if image.skipped else image.size_wh for image in images.values()], np.int32),
+            "dispute": np.array([image.dispute for image in images.values()], np.float32),
+            "skipped": np.frombuffer(reasons, np.uint8),
+            **packed([image.fused for image in images.values()]),
+        }
+        write_arrays(self.file(views_done, shard), arrays)
 
-    def save(self, level: int, shard: range, skipped: list[str], **columns: ArrayLike) -> None:
-        """Write the arrays of `_TYPES`, and beside them each image's `best` fused score per class."""
-        arrays = {name: np.asarray(columns[name], dtype) for name, dtype in _TYPES.items()}
-        rows, views = (np.repeat(arrays["spans"][:, column], arrays["spans"][:, 2]) for column in (0, 1))
-        best, fused = np.zeros((len(skipped), self.num_classes), np.float32), views == FUSED
-        np.maximum.at(best, (rows[fused], arrays["labels"][fused]), arrays["scores"][fused])
-        reasons = np.frombuffer("\0".join(skipped).encode(errors="replace"), np.uint8)
-        with atomic_write(self.file(level, shard)) as file:
-            np.savez(file, best=best, skipped=reasons, **arrays)  # type: ignore[arg-type]
+    def _stored(self, views_done: int, only: np.ndarray, *names: str) -> Iterator[tuple[range, Arrays]]:
+        """The shards in which the mask has an image. All have been filled, perhaps by another node a moment ago."""
+        for shard in self.pool.shards:
+            if not only[shard.start : shard.stop].any():
+                continue
+            file = self.file(views_done, shard)
+            for pause in (0.1, 1, 5, 30, None):
+                arrays = read_arrays(file, *names and ("indices", *names))
+                if arrays and only[arrays["indices"]].sum() == only[shard.start : shard.stop].sum():
+                    yield shard, arrays
+                    break
+                if pause is None:
+                    raise MmsslError(f"{file} is missing or damaged. All ranks must see the same work folder.")
+                time.sleep(pause)
+                os.makedirs(file.parent, exist_ok=True)
+                os.utime(file.parent)  # NFS then forgets which files it has found missing
 
-    def _indices(self, level: int, shard: range) -> np.ndarray:
-        return next(self._arrays(level, shard, "indices"), [np.zeros(0, np.int64)])[0]
+    def _images(self, arrays: Arrays, shard: range, only: np.ndarray | None = None) -> dict[int, ImagePredictions]:
+        listed, reasons, indices = self.pool.read(shard), _reasons(arrays), arrays["indices"]
+        rows = np.arange(len(indices)) if only is None else np.flatnonzero(only[indices])
+        return {
+            index: ImagePredictions(
+                listed[index],
+                size_wh=tuple(arrays["sizes"][row].tolist()),
+                skipped=reasons[row],
+                fused=fused,
+                dispute=(float(arrays["dispute"][row, 0]), int(arrays["dispute"][row, 1])),
+            )
+            for row, index, fused in zip(rows, indices[rows].tolist(), unpacked(arrays, rows))
+        }
 
-    def _arrays(self, level: int, shard: range, *names: str) -> Iterator[list[np.ndarray]]:
-        """One list of arrays, or none if the file is absent."""
-        if (path := self.file(level, shard)).exists():
-            with np.load(path) as file:
-                arrays = [file[name] for name in names]
-            yield arrays
+    def images(self, only: np.ndarray) -> Iterator[ImagePredictions]:
+        """Those of the mask, with all views, in the pool's order."""
+        for shard, arrays in self._stored(self.num_views, only):
+            yield from self._images(arrays, shard, only).values()
 
-    def read(self, level: int, shard: range, only: np.ndarray | None = None) -> dict[int, Outcome]:
-        """A shard's outcomes by pool index: all that are stored, or those in the mask `only`."""
-        names = "indices", "sizes", "skipped", "passes", "dispute", "spans", "boxes", "scores", "labels"
-        outcomes = {}
-        for indices, sizes, skipped, passes, dispute, spans, boxes, scores, labels in self._arrays(
-            level, shard, *names
+    def column(self, views_done: int, name: str, only: np.ndarray) -> Iterator[np.ndarray]:
+        """A per-image array, shard by shard, for the images of the mask. `best` is the top score of each class."""
+        for _, arrays in self._stored(
+            views_done, only, *(("counts", "scores", "labels") if name == "best" else [name])
         ):
-            images, reasons = self.pool.read(shard), skipped.tobytes().decode().split("\0")
-            found, ends = Detections(boxes, scores, labels.astype(np.int64)), spans[:, 2].cumsum()
-            rows = np.ones(len(indices), bool) if only is None else only[indices]
-            for row, index in zip(np.flatnonzero(rows), indices[rows].tolist()):
-                outcomes[index] = Outcome(
-                    images[index],
-                    size_wh=tuple(sizes[row].tolist()),
-                    skipped=reasons[row],
-                    passes=int(passes[row]),
-                    dispute=(float(dispute[row, 0]), int(dispute[row, 1])),
-                )
-            for (row, view, count), end in zip(spans[rows[spans[:, 0]]].tolist(), ends[rows[spans[:, 0]]].tolist()):
-                if view == FUSED:
-                    outcomes[indices[row]].fused = found[end - count : end]
-                else:
-                    outcomes[indices[row]].views[view] = found[end - count : end]
-        return outcomes
-
-    def outcomes(self, only: np.ndarray, level: int | None = None) -> Iterator[Outcome]:
-        """The images of the mask that have reached the level, by default the final one, in the pool's order."""
-        for shard in self.pool.shards:
-            if only[shard.start : shard.stop].any():
-                yield from self.read(self.final if level is None else level, shard, only).values()
-
-    def column(self, level: int, name: str, only: np.ndarray) -> Iterator[np.ndarray]:
-        """A per-image array such as `best`, shard by shard, for the images of the mask."""
-        for shard in self.pool.shards:
-            if only[shard.start : shard.stop].any():
-                for indices, values in self._arrays(level, shard, "indices", name):
-                    yield values[only[indices]]
+            if name == "best":
+                arrays[name] = np.zeros((len(arrays["counts"]), self.num_classes), np.float32)
+                rows = np.repeat(np.arange(len(arrays["counts"])), arrays["counts"])
+                cells = (rows * self.num_classes + arrays["labels"])[order := arrays["scores"].argsort()]
+                arrays[name].ravel()[cells] = arrays["scores"][order]  # the last, and so the highest, stays
+            yield arrays[name][only[arrays["indices"]]]
 
     def fused_boxes(self, only: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The scores and labels of the mask's fused boxes, shard by shard."""
-        for shard in self.pool.shards:
-            for indices, spans, scores, labels in self._arrays(
-                self.final, shard, "indices", "spans", "scores", "labels"
-            ):
-                kept = np.repeat(only[indices[spans[:, 0]]], spans[:, 2])
-                yield scores[kept], labels[kept]
+        for _, arrays in self._stored(self.num_views, only, "counts", "scores", "labels"):
+            kept = np.repeat(only[arrays["indices"]], arrays["counts"])
+            yield arrays["scores"][kept], arrays["labels"][kept]
 
-    def skipped(self, level: int) -> Iterator[tuple[str, str]]:
+    def skipped(self, views_done: int, only: np.ndarray) -> Iterator[tuple[str, str]]:
         """The name of each image that got no prediction, with the reason."""
-        for shard in self.pool.shards:
-            for indices, text in self._arrays(level, shard, "indices", "skipped"):
-                if text.any():
-                    images, reasons = self.pool.read(shard), text.tobytes().decode().split("\0")
-                    yield from ((images[i].file_name, reason) for i, reason in zip(indices.tolist(), reasons) if reason)
+        for shard, arrays in self._stored(views_done, only, "skipped"):
+            if arrays["skipped"].any():
+                listed, reasons = self.pool.read(shard), zip(arrays["indices"].tolist(), _reasons(arrays))
+                yield from ((listed[index].file_name, reason) for index, reason in reasons if reason)
+
+
+def _reasons(arrays: Arrays) -> list[str]:
+    return arrays["skipped"].tobytes().decode().split("\0")

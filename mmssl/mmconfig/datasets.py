@@ -1,59 +1,104 @@
-"""Finding the data, classes and test pipeline in a user's config, and putting our readers in their place."""
+"""Finding the data and classes in a user's config, and putting our readers in their place."""
 
 from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-import numpy as np
 from mmengine.config import Config, ConfigDict
-from mmengine.registry import DATASETS
+from mmengine.registry import DATASETS, TRANSFORMS, Registry
 
 from mmssl.compat.config_tree import dicts_in, type_name
 from mmssl.errors import MmsslError
 from mmssl.evaluation.scoring import Ious
-from mmssl.io.annotations import is_yolo_file, merge_annotations, read_annotations
+from mmssl.io import limits
+from mmssl.io.annotations import Check, is_yolo_file, merge_annotations, read_annotations
+from mmssl.io.files import read_text
+from mmssl.io.images import stored_size
 from mmssl.io.pool import iter_pool
-from mmssl.io.records import Annotations, LabeledImage
+from mmssl.io.records import Annotations
+from mmssl.io.yolo import has_split
+from mmssl.mmconfig.model import head_classes
+from mmssl.mmconfig.own_class import bare_leaf, read_with_own_class
+from mmssl.mmconfig.pipelines import keep_meta, leaves, loads_upright
 
-_COCO_TYPES = ("CocoDataset", "YOLOv5CocoDataset", "PseudoLabelDataset")
+SPLITS = ("train", "val", "test")
+_READING = ("load_data_list", "parse_data_info", "filter_data", "get_data_info")
+_STOCK = ("mmengine", "mmdet", "mmyolo", "mmssl")
 
 
-def leaves(dataset: dict) -> list[dict]:
-    """The data sets inside any nest of wrappers."""
-    inner = dataset.get("datasets") or ([dataset["dataset"]] if "dataset" in dataset else [])
-    return [leaf for part in inner for leaf in leaves(part)] if inner else [dataset]
+def split_leaves(cfg: Config, split: str) -> list[dict]:
+    loader = cfg.get(f"{split}_dataloader")
+    return leaves(loader["dataset"]) if loader else []
 
 
 def _all_leaves(cfg: Config) -> list[dict]:
-    loaders = [cfg.get(f"{split}_dataloader") for split in ("train", "val", "test")]
-    return [leaf for loader in loaders if loader for leaf in leaves(loader["dataset"])]
+    return [leaf for split in SPLITS for leaf in split_leaves(cfg, split)]
 
 
-def head_classes(cfg: Config) -> int | None:
-    """How many classes the model predicts. A proposal head's single class does not count."""
-    return max((part["num_classes"] for part in dicts_in(cfg.model) if "num_classes" in part), default=None)
+def _find_class(registry: Registry, part: dict) -> Any:
+    if not isinstance(name := part.get("type"), str):
+        return name
+    with registry.switch_scope_and_registry(part.get("_scope_")) as scoped:
+        return scoped.get(name) or ("." not in name and registry.get(f"mmdet.{name}")) or None
+
+
+def _dataset_class(leaf: dict) -> Any:
+    if (kind := _find_class(DATASETS, leaf)) is None:
+        raise MmsslError(f"The config names an unknown type of data set: {leaf.get('type')}.")
+    return kind
+
+
+def _derives_from(kind: Any, *names: str) -> bool:
+    return any(base.__name__ in names for base in getattr(kind, "__mro__", ()))
 
 
 def named_classes(cfg: Config) -> tuple[str, ...] | None:
     """The classes that the config names, or those built into its data set's type if the head fits them."""
     found = _all_leaves(cfg)
     for leaf in found:
-        if classes := (leaf.get("metainfo") or {}).get("classes"):
+        classes = (leaf.get("metainfo") or {}).get("classes")
+        if isinstance(classes, str) and os.path.isfile(classes):
+            return tuple(filter(None, map(str.strip, read_text(classes, limits.MAX_TEXT_BYTES).splitlines())))
+        if classes:
             return (classes,) if isinstance(classes, str) else tuple(classes)
-    built_in = getattr(DATASETS.get(found[0]["type"]), "METAINFO", {}).get("classes", ()) if found else ()
-    return tuple(built_in) if len(built_in) == head_classes(cfg) else None
+    built_in = getattr(_dataset_class(found[0]), "METAINFO", {}).get("classes") or () if found else ()
+    fits = len(built_in) == head_classes(cfg) and not is_yolo_file(annotation_file(found[0])) if built_in else False
+    return tuple(built_in) if fits else None
 
 
 def annotation_file(leaf: dict) -> str:
     return os.path.join(leaf.get("data_root") or "", leaf.get("ann_file") or "")
 
 
-def _is_ours_to_read(leaf: dict) -> bool:
-    return is_yolo_file(annotation_file(leaf)) or type_name(leaf) in _COCO_TYPES
+def has_data(cfg: Config, split: str) -> bool:
+    """Configs often inherit a set that their user does not have, and a YOLO file need not have every split."""
+
+    def exists(leaf: dict) -> bool:
+        file = annotation_file(leaf)
+        return os.path.exists(file) and (not is_yolo_file(file) or has_split(file, leaf.get("split", split)))
+
+    return bool(found := split_leaves(cfg, split)) and all(map(exists, found))
+
+
+def _loads_outlines(dataset: Any) -> bool:
+    return any(step.get("with_mask") for step in dicts_in(dataset))
+
+
+def is_ours_to_read(leaf: dict) -> bool:
+    """Whether this is a YOLO file, or a COCO file whose class reads it as `CocoDataset` does."""
+    if is_yolo_file(annotation_file(leaf)) or type_name(leaf) == "PseudoLabelDataset":
+        return True
+    kind, plain = _dataset_class(leaf), DATASETS.get("mmdet.CocoDataset")
+    return all(getattr(kind, name, None) is getattr(plain, name) for name in _READING) and not _loads_outlines(leaf)
+
+
+def _samples_its_own_way(leaf: dict) -> bool:
+    methods = [getattr(_dataset_class(leaf), name, None) for name in ("prepare_data", "__getitem__")]
+    return any(method and method.__module__.partition(".")[0] not in _STOCK for method in methods)
 
 
 def _image_folder(leaf: dict) -> str | None:
@@ -76,17 +121,32 @@ def find_image_dir(cfg: Config, source: Any) -> str | None:
     return found.pop() if len(found) == 1 else None
 
 
+def named_files(node: Any, root: str = "") -> Iterator[str]:
+    """Every existing file that a part of a config names."""
+    if isinstance(node, dict):
+        root = node["data_root"] if isinstance(node.get("data_root"), str) else root
+        node = list(node.values())
+    if isinstance(node, list | tuple):
+        for child in node:
+            yield from named_files(child, root)
+    elif isinstance(node, str | os.PathLike):
+        yield from filter(os.path.isfile, {os.path.expanduser(node), os.path.join(root, node)})
+
+
 def read_split(cfg: Config, split: str, classes: Sequence[str] | None, check_images: bool = True) -> Annotations:
-    """All images of the `train`, `val` or `test` loader. The faults of all its files are raised together."""
+    """All images of the `train`, `val` or `test` loader. The faults of all its files are raised together.
+
+    Where the loader has several data sets, each image's extra `parts` lists those that hold it.
+    """
     parts, faults = [], []
-    for leaf in leaves(cfg[f"{split}_dataloader"]["dataset"]):
+    for leaf in split_leaves(cfg, split):
+        file = annotation_file(leaf)
+        check: Check = check_images and (loads_upright(leaf.get("pipeline") or []) or stored_size)
         try:
-            if _is_ours_to_read(leaf):
-                part = read_annotations(
-                    annotation_file(leaf), _image_folder(leaf), classes, leaf.get("split", split), check_images
-                )
+            if is_ours_to_read(leaf):
+                part = read_annotations(file, _image_folder(leaf), classes, leaf.get("split", split), check)
             else:
-                part = _read_with_its_own_class(leaf)
+                part = read_with_own_class(leaf, file, check)
         except MmsslError as error:
             faults.append(str(error))
             continue
@@ -96,49 +156,40 @@ def read_split(cfg: Config, split: str, classes: Sequence[str] | None, check_ima
         parts.append(part)
     if faults:
         raise MmsslError("\n".join(faults))
-    return merge_annotations(parts)
-
-
-def _read_with_its_own_class(leaf: dict) -> Annotations:
-    """For formats that we have no reader for, such as VOC."""
-    dataset = DATASETS.build({**leaf, "pipeline": [], "test_mode": True, "indices": None})
-    images = []
-    for record in map(dataset.get_data_info, range(len(dataset))):
-        boxes = record.get("instances", [])
-        images.append(
-            LabeledImage(
-                record["img_id"],
-                os.path.abspath(record["img_path"]),
-                os.path.basename(record["img_path"]),
-                record["width"],
-                record["height"],
-                np.array([box["bbox"] for box in boxes], np.float64).reshape(-1, 4),
-                np.array([box["bbox_label"] for box in boxes], np.int64),
-                np.array([box.get("ignore_flag", 0) for box in boxes], bool),
-            )
-        )
-    classes = tuple(dataset.metainfo["classes"])
-    return Annotations(classes, tuple(range(1, len(classes) + 1)), images)
+    merged = merge_annotations(parts)
+    if len(parts) > 1:
+        held = [{image.path for image in part.images} for part in parts]
+        for image in merged.images:
+            image.extras["parts"] = [number for number, paths in enumerate(held) if image.path in paths]
+    return merged
 
 
 def our_leaf(leaf: dict, ann_file: str, classes: Sequence[str]) -> ConfigDict:
-    """A `PseudoLabelDataset` over a file of absolute paths, that otherwise acts like `leaf`."""
+    """A `PseudoLabelDataset` over a file of absolute paths, with the pipeline and filters of `leaf`."""
     kept = {key: leaf[key] for key in ("pipeline", "filter_cfg", "batch_shapes_cfg", "test_mode") if key in leaf}
+    # MMYOLO's mosaics and ours need the data set in each sample, where MMDetection's would deep-copy it.
+    injects = _derives_from(_dataset_class(leaf), "BatchShapePolicyDataset", "PseudoLabelDataset") or any(
+        _derives_from(_find_class(TRANSFORMS, step), "BaseMixImageTransform", "TiledSample")
+        for step in leaf.get("pipeline") or ()
+        if isinstance(step, dict)
+    )
     return ConfigDict(
         type="mmssl.PseudoLabelDataset",
         ann_file=ann_file,
         metainfo=dict(classes=tuple(classes)),
-        # MMYOLO's mosaics need the data set in each sample, where MMDetection's would deep-copy it.
-        inject_dataset=leaf.get("inject_dataset", type_name(leaf).startswith(("YOLO", "PseudoLabel"))),
+        inject_dataset=leaf.get("inject_dataset", injects),
         **copy.deepcopy(kept),
     )
 
 
-def inference_loader(cfg: Config) -> ConfigDict:
-    loader = cfg.get("val_dataloader") or cfg.get("test_dataloader")
-    if not loader:
-        raise MmsslError("The config needs a val_dataloader or a test_dataloader, for its pipeline.")
-    return loader
+def habits(leaf: dict) -> dict[str, Any]:
+    """The further settings under which a `PseudoLabelDataset` hands out what `leaf` would."""
+    settings = {key: leaf[key] for key in ("return_classes", "caption_prompt") if leaf.get(key)}
+    if _loads_outlines(leaf):
+        settings["with_outlines"] = True
+    if _samples_its_own_way(leaf):
+        settings["sampled_by"] = copy.deepcopy(bare_leaf(leaf))
+    return settings
 
 
 def configured_ious(cfg: Config) -> Ious:
@@ -146,32 +197,27 @@ def configured_ious(cfg: Config) -> Ious:
     return next((evaluator["ious"] for evaluator in evaluators if "ious" in evaluator), None)
 
 
+def is_coco_metric(evaluator: dict) -> bool:
+    return type_name(evaluator) in ("CocoMetric", "PerClassIoUMetric")
+
+
 def use_our_readers(cfg: Config) -> None:
     """Have an ordinary run read and score COCO and YOLO files as self-training does."""
     classes = named_classes(cfg)
-    for split in ("train", "val", "test"):
-        found = leaves(loader["dataset"]) if (loader := cfg.get(f"{split}_dataloader")) else []
-        if not found or not all(map(_is_ours_to_read, found)):
+    for split in SPLITS:
+        found = split_leaves(cfg, split)
+        if not found or not all(map(is_ours_to_read, found)) or any(map(_samples_its_own_way, found)):
             continue
         for leaf in found:
             ours = our_leaf(leaf, leaf["ann_file"], classes or ())
-            leaf.update(type=ours.type, inject_dataset=ours.inject_dataset, split=leaf.get("split", split))
+            leaf.update(habits(leaf), type=ours.type, inject_dataset=ours.inject_dataset)
+            leaf["split"] = leaf.get("split", split)
             leaf["metainfo"] = {**(leaf.get("metainfo") or {}), **(ours.metainfo if classes else {})}
-            for key in ("backend_args", "return_classes"):
-                leaf.pop(key, None)
-        for evaluator in dicts_in(cfg.get(f"{split}_evaluator")):
-            if type_name(evaluator) in ("CocoMetric", "PerClassIoUMetric"):
-                # An inherited evaluator often still names its base's file.
-                file = annotation_file(found[0])
-                single = len(found) == 1 and file.lower().endswith(".json")
-                evaluator.update(type="mmssl.PerClassIoUMetric", ann_file=file if single else None)
-                for leaf in found:
-                    keep_meta(leaf["pipeline"], "img_id", *["instances"] * (not single))
-
-
-def keep_meta(pipeline: list[dict], *keys: str) -> None:
-    """Make the pipeline's packing step carry these keys too."""
-    usual = ("img_id", "img_path", "ori_shape", "img_shape", "scale_factor")
-    for step in pipeline:
-        if type_name(step) == "PackDetInputs":
-            step["meta_keys"] = tuple(dict.fromkeys([*step.get("meta_keys", usual), *keys]))
+            leaf.pop("backend_args", None)
+        for evaluator in filter(is_coco_metric, dicts_in(cfg.get(f"{split}_evaluator"))):
+            # An inherited evaluator often still names its base's file.
+            file = annotation_file(found[0])
+            single = len(found) == 1 and (file.lower().endswith(".json") or is_yolo_file(file))
+            evaluator.update(type="mmssl.PerClassIoUMetric", ann_file=file if single else None, split=found[0]["split"])
+            for leaf in found:
+                keep_meta(leaf["pipeline"], "img_id", *["instances"] * (not single))

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import copy
 import os
+from contextlib import AbstractContextManager
 from pathlib import Path
-from unittest.mock import patch
 
 from mmengine.config import Config
-from mmengine.registry import init_default_scope
+from mmengine.registry import DefaultScope, init_default_scope
 
 from mmssl.compat.checkpoints import use_safe_checkpoints
-from mmssl.compat.config_tree import dicts_in, type_name
-from mmssl.compat.runner import allow_cpu_ranks
+from mmssl.compat.config_files import base_path, finding_bases, resolve_imports
+from mmssl.compat.config_tree import type_name
+from mmssl.compat.runner import prepare_ranks
 from mmssl.compat.stack import check_stack
 from mmssl.errors import MmsslError
+from mmssl.mmconfig.datasets import SPLITS, named_files, split_leaves
 from mmssl.mmconfig.variables import apply_settings, settings_first
 
 _PACKAGE = Path(__file__).parents[1]
@@ -22,16 +25,15 @@ CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.
 
 def read_config(path: str | Path) -> Config:
     """`Config.fromfile`, where `mmssl::roads/detector.py` names one of our configs, as the file or as a base."""
-    stock = Config._get_cfg_path
 
-    def locate(name: str, child: str) -> tuple[str, str | None]:
+    def locate(name: str) -> str | None:
         if name.startswith("mmyolo::"):
             check_stack(needs_mmyolo=True)
-        return (str(CONFIGS / name.removeprefix("mmssl::")), None) if name.startswith("mmssl::") else stock(name, child)
+        return str(CONFIGS / name.removeprefix("mmssl::")) if name.startswith("mmssl::") else None
 
     try:
-        with patch.object(Config, "_get_cfg_path", staticmethod(locate)), settings_first():
-            return Config.fromfile(locate(os.fspath(path), "")[0])
+        with finding_bases(locate), settings_first():
+            return Config.fromfile(base_path(os.fspath(path)))
     except MmsslError:
         raise
     except Exception as error:  # a config is the user's own program
@@ -53,35 +55,64 @@ def load_config(
     return cfg
 
 
+def load_second_config(path: str | Path, first: Config, options: dict | None = None) -> Config:
+    """A further detector's config, launched as `first` is. The default scope stays that of `first`."""
+    cfg = load_config(path, options, first.get("launcher", "none"))
+    init_default_scope(_scope(first))
+    return cfg
+
+
 def prepare(cfg: Config) -> None:
-    """Bring a config into the form that the engine expects. Doing it twice changes nothing."""
-    scope = cfg.get("default_scope") or "mmdet"
-    check_stack(needs_mmyolo="mmyolo" in (scope, cfg.model.get("_scope_")))
-    init_default_scope(scope)
+    """Bring a config into the form that a run expects. Doing it twice changes nothing."""
+    check_stack(needs_mmyolo="mmyolo" in (_scope(cfg), cfg.model.get("_scope_")))
+    init_default_scope(_scope(cfg))
     use_safe_checkpoints()
+    resolve_imports(cfg)
     apply_settings(cfg)
-    for name in ("train_dataloader", "val_dataloader", "test_dataloader"):
-        if loader := cfg.get(name):
+    for split in SPLITS:
+        for leaf in split_leaves(cfg, split):
+            if isinstance(leaf.get("ann_file"), list | tuple):
+                parts = [{**copy.deepcopy(leaf), "ann_file": file} for file in leaf["ann_file"]]
+                leaf.clear()
+                leaf.update(type="ConcatDataset", datasets=parts)
+        if loader := cfg.get(f"{split}_dataloader"):
             # A base from another package adds this key, which collate functions then receive as an argument.
-            loader.get("collate_fn", {}).pop("_scope_", None)
+            if isinstance(loader.get("collate_fn"), dict):
+                loader.collate_fn.pop("_scope_", None)
             if not loader.get("num_workers"):
                 loader.persistent_workers = False
-    allow_cpu_ranks(cfg)
+    prepare_ranks(cfg)
+
+
+def _scope(cfg: Config) -> str:
+    return cfg.get("default_scope") or "mmdet"
+
+
+def scope_of(cfg: Config) -> AbstractContextManager:
+    """While this lasts, types are looked up as this config means them."""
+    return DefaultScope.overwrite_default_scope(_scope(cfg))
+
+
+def copy_config(cfg: Config) -> Config:
+    return Config(copy.deepcopy(cfg.to_dict()))
+
+
+def input_files(cfg: Config) -> list[str]:
+    """The config's own file, and every file that it names."""
+    return [*filter(None, [cfg.filename]), *named_files(cfg.to_dict())]
 
 
 def is_self_training(cfg: Config) -> bool:
     return type_name(cfg.get("train_cfg") or {}) == "SelfTrainingLoop"
 
 
-def beyond_boxes(cfg: Config) -> str | None:
-    """The setting by which a config asks for masks or keypoints, if it does."""
-    for part in dicts_in([cfg.model, cfg.get("train_dataloader")]):
-        for key in ("mask_head", "panoptic_head", "loss_mask", "loss_pose", "with_mask", "with_seg", "with_keypoints"):
-            if part.get(key):
-                return key
-    return None
-
-
-def refuse_beyond_boxes(cfg: Config) -> None:
-    if key := beyond_boxes(cfg):
-        raise MmsslError(f"mmssl labels boxes only, but this config needs masks or keypoints: it has `{key}`.")
+def student_config(cfg: Config) -> Config:
+    """The config with the model and test pipeline of its rounds."""
+    overrides = (cfg.train_cfg.get("round_overrides") if is_self_training(cfg) else None) or {}
+    shaping = {
+        k: v for k, v in overrides.items() if k.partition(".")[0] in ("model", "val_dataloader", "test_dataloader")
+    }
+    if shaping:
+        cfg = copy_config(cfg)
+        cfg.merge_from_dict(copy.deepcopy(shaping))
+    return cfg

@@ -13,14 +13,14 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
-from unittest.mock import patch
 
 from mmengine.config import Config, ConfigDict
 
+from mmssl.compat.config_files import adapting_bases
 from mmssl.compat.config_tree import dicts_in
 from mmssl.errors import MmsslError
 from mmssl.io.classes import name_key
-from mmssl.training.schedule import stretch
+from mmssl.mmconfig.stretch import stretch
 
 _SECTIONS = ("model", "train_cfg", "optim_wrapper", "custom_hooks", "_dataloader", "_evaluator")
 
@@ -40,15 +40,14 @@ def settings_first() -> AbstractContextManager:
 
     What it gives explicitly beside them is then taken as it is, and not scaled a second time.
     """
-    stock = Config._merge_a_into_b
 
-    def merge(child: dict, base: dict, allow_list_keys: bool = False) -> dict:
+    def adapt(child: dict, base: Any) -> Any:
         if isinstance(base, dict) and "written_for" in base and (changed := child.keys() & base["written_for"].keys()):
             base = ConfigDict({**copy.deepcopy(base), **{name: child[name] for name in changed}})
             apply_settings(base)
-        return stock(child, base, allow_list_keys)
+        return base
 
-    return patch.object(Config, "_merge_a_into_b", staticmethod(merge))
+    return adapting_bases(adapt)
 
 
 def _parts(cfg: Config) -> list[dict]:

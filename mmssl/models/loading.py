@@ -15,20 +15,12 @@ from mmengine.registry import MODELS
 from torch import nn
 
 from mmssl.checkpoints.reading import read_checkpoint
-from mmssl.compat.config_tree import dicts_in
 from mmssl.errors import MmsslError
 from mmssl.io.files import listing
-from mmssl.mmconfig.loading import CONFIGS, read_config
-from mmssl.training.stage_config import skip_pretrained
+from mmssl.mmconfig.loading import CONFIGS, read_config, scope_of
+from mmssl.mmconfig.model import lift_caps, skip_pretrained
 
-
-def lift_caps(model_cfg: dict, max_boxes: int = 0, score_floor: float | None = None) -> None:
-    """Let a model give at least `max_boxes` an image, down to `score_floor`."""
-    for part in dicts_in(model_cfg.get("test_cfg")):
-        if "nms" in part:  # without NMS, the number of queries is the limit
-            part.update({key: max(part[key], max_boxes) for key in ("max_per_img", "nms_pre") if part.get(key, 0) > 0})
-        if "score_thr" in part and score_floor is not None:
-            part["score_thr"] = score_floor
+Weights = dict[str, torch.Tensor]
 
 
 def build_model(model_cfg: dict, **limits: Any) -> nn.Module:
@@ -39,41 +31,58 @@ def build_model(model_cfg: dict, **limits: Any) -> nn.Module:
     return revert_sync_batchnorm(MODELS.build(model_cfg))
 
 
-def plain_weights(checkpoint: dict) -> dict[str, torch.Tensor]:
+def plain_weights(checkpoint: dict) -> Weights:
     state = checkpoint.get("state_dict", checkpoint)
     return {str(name).removeprefix("module."): tensor for name, tensor in state.items() if torch.is_tensor(tensor)}
 
 
-def misfits(model: nn.Module, weights: dict[str, torch.Tensor]) -> list[str]:
+def misfits(model: nn.Module, weights: Weights) -> list[str]:
     """The tensors that only one side has, or that differ in shape."""
     shapes = [{name: tensor.shape for name, tensor in side.items()} for side in (model.state_dict(), weights)]
     names = [name for name in {**shapes[0], **shapes[1]} if not name.startswith("data_preprocessor.")]
     return [name for name in names if shapes[0].get(name) != shapes[1].get(name) and "num_batches" not in name]
 
 
-def load_detector(cfg: Config, path: str | Path, any_of_ours: bool = False, **limits: Any) -> nn.Module:
-    """The detector in eval mode on this rank's device. Every tensor must fit.
-
-    With `any_of_ours`, a checkpoint that a run made of another of our seven detectors brings its own structure.
-    """
-    checkpoint = read_checkpoint(path)
-    weights = plain_weights(checkpoint)
-    model = build_model(cfg.model, **limits)
-    if any_of_ours and misfits(model, weights) and (stored := _stored_model(checkpoint)):
-        model = build_model(stored, **limits)
+def load_detector(cfg: Config, path: str | Path, **limits: Any) -> nn.Module:
+    """The stock detector, in eval mode on this rank's device. Every tensor must fit."""
+    weights = plain_weights(read_checkpoint(path))
+    with scope_of(cfg):
+        model = build_model(cfg.model, **limits)
     if wrong := misfits(model, weights):
         raise MmsslError(
             f"{path} does not fit the config's model: {len(wrong)} tensors are missing, unknown or of another shape, "
-            f"such as {listing(wrong, 3)}. Use the config that it was trained with."
+            f"such as {listing(wrong, 3)}. Give the config that it was trained with."
         )
     if not all(torch.isfinite(tensor).all() for tensor in weights.values()):
         raise MmsslError(f"{path} holds weights that are not finite: its training diverged.")
     model.load_state_dict(weights, strict=False)
-    return model.to(get_device(), memory_format=torch.channels_last).eval()
+    model.to(get_device()).eval()
+    return model
 
 
-def _stored_model(checkpoint: dict) -> dict | None:
-    """The model config in a checkpoint, if it uses no word that our own model configs do not.
+def stored_classes(checkpoint: dict) -> tuple[str, ...]:
+    """The class names that MMEngine, or MMDetection 2, saved beside the weights."""
+    meta = checkpoint["meta"] if isinstance(checkpoint.get("meta"), dict) else {}
+    data = meta["dataset_meta"] if isinstance(meta.get("dataset_meta"), dict) else meta
+    classes = data.get("classes") or data.get("CLASSES") or ()
+    return tuple(map(str, classes)) if isinstance(classes, list | tuple) else (str(classes),)
+
+
+def model_text(model_cfg: dict) -> str:
+    """A model's config as our checkpoints hold it."""
+    return json.dumps(ConfigDict(model_cfg).to_dict(), default=lambda value: getattr(value, "__name__", str(value)))
+
+
+def stored_model(checkpoint: dict) -> dict | None:
+    """The model config in a checkpoint of ours. It is data from the file: compare it, and build only `is_harmless`."""
+    try:
+        return dict(json.loads(checkpoint["meta"]["model"]))
+    except (KeyError, TypeError, ValueError):
+        return None
+
+
+def is_harmless(model_cfg: dict) -> bool:
+    """Whether it uses no word that our own model configs do not.
 
     Numbers are harmless, but MMEngine imports and mmcv evaluates some of a config's strings.
     """
@@ -81,17 +90,9 @@ def _stored_model(checkpoint: dict) -> dict | None:
     def words(node: Any) -> set[str]:
         if isinstance(node, dict):
             return words(list(node.items()))
-        return (
-            {node}
-            if isinstance(node, str)
-            else set().union(*map(words, node))
-            if isinstance(node, list | tuple)
-            else set()
-        )
+        if isinstance(node, list | tuple):
+            return set().union(*map(words, node))
+        return {node} if isinstance(node, str) else set()
 
-    try:
-        stored = json.loads(checkpoint["meta"]["model"])
-    except (KeyError, TypeError, ValueError):
-        return None
     known = words([read_config(file).model for file in (CONFIGS / "_base_" / "models").glob("*.py")])
-    return stored if words(stored) <= known | {"use_syncbn"} else None
+    return words(model_cfg) <= known | {"use_syncbn"}

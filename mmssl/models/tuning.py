@@ -7,21 +7,45 @@ import ctypes
 import platform
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
+from unittest.mock import patch
 
 import torch
+from mmengine.model.utils import _BatchNormXd
 from mmengine.utils import apply_to
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """Channels-last features, the same for the heads, and features in 16 bits. `agreement` finds out which are safe."""
+
+    layout: bool
+    head_layout: bool
+    precision: bool
+
+    def describe(self) -> dict[str, bool]:
+        return {"layout": self.layout, "layout in the heads": self.head_layout, "precision": self.precision}
+
+
+STOCK = Tuning(False, False, False)
+
+
+def describe_speedups(speedups: dict[str, bool]) -> str:
+    sides = {word: ", ".join(name for name in speedups if speedups[name] == (word == "on")) for word in ("on", "off")}
+    return "; ".join(f"{word}: {names}" for word, names in sides.items() if names)
 
 
 @cache
 def half_type(device: str) -> torch.dtype | None:
     """The 16-bit type that this hardware computes in natively, if there is one."""
     if device == "cuda":
-        return torch.bfloat16 if torch.cuda.get_device_capability()[0] >= 8 else torch.float16
+        whole = torch.cuda.get_device_capability()[0] >= 8 and torch.__version__ >= "2.1"  # 2.0 cannot upsample in bf16
+        return torch.bfloat16 if whole else torch.float16
     has_bf16 = getattr(torch.cpu, "_is_avx512_bf16_supported", None)  # older torch is slow in bf16 anyway
     return torch.bfloat16 if device == "cpu" and has_bf16 and has_bf16() else None
 
@@ -36,25 +60,25 @@ def keep_freed_memory() -> None:
 
 
 @contextmanager
-def tuned_features(detector: nn.Module) -> Iterator[None]:
-    """Run backbone and neck channels-last and in mixed precision. Heads, losses and decoding stay in fp32."""
+def tuned_features(detector: nn.Module, tuning: Tuning) -> Iterator[None]:
+    """Run backbone and neck under these speed-ups. Heads, losses and decoding stay in fp32."""
     extract = detector.extract_feat
 
-    def extract_tuned(images: Tensor) -> Any:
-        dtype = half_type(images.device.type)
-        images = images.contiguous(memory_format=torch.channels_last)
-        if dtype is None:
-            return extract(images)
-        with torch.autocast(images.device.type, dtype):
-            features = extract(images)
-        return apply_to(features, torch.is_tensor, Tensor.float)
+    def for_heads(features: Tensor) -> Tensor:
+        features = features.float() if tuning.precision and features.is_floating_point() else features
+        return features.contiguous() if tuning.layout and not tuning.head_layout else features
 
-    keep_freed_memory()
-    detector.extract_feat = extract_tuned
-    try:
+    def extract_tuned(images: Tensor, *others: Any, **options: Any) -> Any:
+        if images.device.type == "cpu":
+            keep_freed_memory()
+        images = images.contiguous(memory_format=torch.channels_last if tuning.layout else torch.contiguous_format)
+        dtype = half_type(images.device.type) if tuning.precision else None
+        with torch.autocast(images.device.type, dtype) if dtype else nullcontext():
+            features = extract(images, *others, **options)
+        return apply_to(features, torch.is_tensor, for_heads)
+
+    with patch.object(detector, "extract_feat", extract_tuned):
         yield
-    finally:
-        del detector.extract_feat
 
 
 @contextmanager
@@ -72,7 +96,7 @@ def fold_batch_norm(detector: nn.Module, probe: Tensor) -> nn.Module:
     """A copy of an eval-mode detector with each BatchNorm of its features merged into the convolution before it.
 
     The pairs are found by watching `probe` flow, since the order of modules misleads for BatchNorms that
-    follow a concatenation. If folding changes the features, the detector is returned as it is.
+    follow a concatenation. A convolution whose output is also used elsewhere is folded wrongly, so compare the result.
     """
     folded = copy.deepcopy(detector)
     calls: Counter[nn.Module] = Counter()
@@ -86,9 +110,10 @@ def fold_batch_norm(detector: nn.Module, probe: Tensor) -> nn.Module:
         elif id(inputs[0]) in makers and module.running_mean is not None:
             pairs.append((makers[id(inputs[0])][0], module))
 
-    names = {module: name for name, module in folded.named_modules() if type(module) in (nn.Conv2d, nn.BatchNorm2d)}
+    kinds = nn.Conv2d, nn.BatchNorm2d, _BatchNormXd  # the last is what MMEngine reverts SyncBN to
+    names = {module: name for name, module in folded.named_modules() if type(module) in kinds}
     handles = [module.register_forward_hook(watch) for module in names]
-    before = folded.extract_feat(probe)
+    folded.extract_feat(probe)
     for handle in handles:
         handle.remove()
     for conv, norm in pairs:
@@ -96,6 +121,4 @@ def fold_batch_norm(detector: nn.Module, probe: Tensor) -> nn.Module:
             for old, new in ((conv, fuse_conv_bn_eval(conv, norm)), (norm, nn.Identity())):
                 parent, _, child = names[old].rpartition(".")
                 setattr(folded.get_submodule(parent), child, new)
-    after = folded.extract_feat(probe)
-    same = all((old - new).abs().max() <= 1e-2 * old.abs().max() for old, new in zip(before, after))
-    return folded if same else detector
+    return folded

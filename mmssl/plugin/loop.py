@@ -7,23 +7,22 @@ from typing import Any
 
 from mmengine.device import get_device
 from mmengine.runner import BaseLoop, Runner
+from mmengine.visualization import Visualizer
 from torch import nn
 
 from mmssl.checkpoints.reading import read_checkpoint
-from mmssl.compat.runner import disarm
-from mmssl.io.versioned import read_versioned, write_versioned
-from mmssl.mmconfig.loading import prepare, read_config
-from mmssl.models.loading import misfits, plain_weights
-from mmssl.ranks import on_first_rank
+from mmssl.compat.runner import disarm, reopen
+from mmssl.io.run_records import RunSummary
+from mmssl.mmconfig.loading import prepare
+from mmssl.models.loading import build_model, plain_weights
 from mmssl.registry import LOOPS
-from mmssl.run.folder import locked
-from mmssl.run.self_training import SelfTraining
-from mmssl.run.summary import Summary
+from mmssl.run.self_training import self_train
+from mmssl.run.setup import RunSetup
 
 
 @LOOPS.register_module()
 class SelfTrainingLoop(BaseLoop):
-    """Trains fold teachers and then students, each stage in a Runner of its own. See `Options` for the settings.
+    """Trains teachers and then students, each stage in a Runner of its own. See `RunOptions` for the settings.
 
     Afterwards the outer Runner holds the best model, so that `runner.test()` works as usual.
     """
@@ -34,32 +33,38 @@ class SelfTrainingLoop(BaseLoop):
     def __init__(self, runner: Runner, dataloader: Any = None, **settings: Any) -> None:
         self._runner = runner
         cfg = copy.deepcopy(runner.cfg)
-        cfg.update(train_cfg=settings, work_dir=runner.work_dir, launcher=runner.launcher)
+        cfg.update(train_cfg=dict(settings, type="mmssl.SelfTrainingLoop"))
+        cfg.update(work_dir=runner.work_dir, launcher=runner.launcher)
         prepare(cfg)
-        self.method = SelfTraining(cfg)
-        cfg.load_from = on_first_rank(self._initial_weights)
+        self.setup = RunSetup(cfg)
+        self.summary: RunSummary | None = None
         self._rearm = disarm(runner)
 
-    def _initial_weights(self) -> str | None:
-        """OpenMMLab's `--resume` clears `load_from`, from which the teachers that have yet to start need theirs."""
-        cfg, folder = self.method.cfg, self.method.folder.path
-        with locked(folder):
-            first = read_versioned(folder / "run.json")
-            if not cfg.get("resume"):
-                start = cfg.get("load_from")
-            elif first:
-                start = first["load_from"]
-            else:
-                start = read_config(cfg.filename).get("load_from") if cfg.filename else cfg.get("load_from")
-            if first is None or first["load_from"] != start:
-                write_versioned(folder / "run.json", {"load_from": start, "first_format": self.method.first_format})
-        return start
-
     def run(self) -> nn.Module:
-        method, model = self.method, self.runner.model
-        method.run(Summary(method.cfg, method.options, method.data, self.runner.visualizer))
-        best = method.folder.path / "best.pth"
-        if best.exists() and not misfits(model, weights := plain_weights(read_checkpoint(best))):
-            model.load_state_dict(weights, strict=False)
+        runner, setup = self.runner, self.setup
+        runner.visualizer.close()  # services such as wandb have one run at a time, and each stage is one
+        self.summary = summary = self_train(setup)
+        reopen(runner.visualizer)
+        _draw_curves(runner.visualizer, summary)
+        if summary.best and setup.folder.best_files[0].exists():
+            cfg = setup.spec(next(stage for stage in setup.plan if stage.name == summary.best.stage)).cfg
+            if cfg and cfg.model != setup.cfg.model:
+                runner.model = build_model(cfg.model)
+            runner.model.load_state_dict(plain_weights(read_checkpoint(setup.folder.best_files[0])), strict=False)
         self._rearm()
-        return model.to(get_device())
+        return runner.model.to(get_device())
+
+
+def _draw_curves(visualizer: Visualizer, summary: RunSummary) -> None:
+    """The teachers by number, and the rounds and their baseline from where they start."""
+    for stage in summary.stages:
+        curves = {} if stage.kind == "start" else {_CURVES[stage.kind]: stage.number}
+        if stage is summary.start:
+            curves |= dict.fromkeys(["self_training", *["baseline"] * (summary.baseline_best is not None)], 0)
+        for curve, step in curves.items():
+            visualizer.add_scalars(
+                {f"{curve}/{key}": getattr(stage.scores, key) for key in ("mAP", "AP", "AP50")}, step
+            )
+
+
+_CURVES = {"teacher": "teachers", "round": "self_training", "baseline": "baseline"}

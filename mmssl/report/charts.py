@@ -5,12 +5,13 @@ from __future__ import annotations
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+
+from mmssl.io.run_records import Gain, RunSummary
 
 BLUE, GREY, INK, RULE = "#1f5fbf", "#7b8594", "#1b2430", "#e3e7ec"
 _STYLE = {
@@ -30,13 +31,13 @@ _STYLE = {
 _MOST_ROUND_TICKS = 4
 
 
-def stage_chart(summary: dict[str, Any]) -> bytes:
-    """Each finished stage's mAP. The rounds and the baseline both start from teacher 1."""
-    scores: dict[str, dict[int, float]] = {"teacher": {}, "round": {}, "baseline": {}}
-    for stage in summary["stages"]:
-        scores[stage["kind"]][stage["number"]] = 100 * stage["scores"]["mAP"]
-    teachers, last = scores["teacher"], max([0, *scores["round"], *scores["baseline"]])
-    start = {0: teachers[1]} if 1 in teachers else {}
+def stage_chart(summary: RunSummary) -> bytes:
+    """Each finished stage's mAP. The rounds and the baseline both start from the same weights."""
+    scores: dict[str, dict[int, float]] = {"teacher": {}, "start": {}, "round": {}, "baseline": {}}
+    for stage in summary.stages:
+        scores[stage.kind][stage.number] = 100 * stage.scores.mAP
+    teachers, last = scores["teacher"] | scores["start"], max([0, *scores["round"], *scores["baseline"]])
+    start = {0: 100 * summary.start.scores.mAP} if summary.start else {}
 
     with _axes(height=3.1) as axes:
         for kind, label, look in (
@@ -47,9 +48,9 @@ def stage_chart(summary: dict[str, Any]) -> bytes:
                 curve = start | scores[kind]
                 axes.plot(list(curve), list(curve.values()), label=label, markersize=5, **look)
         axes.plot([0] * len(teachers), list(teachers.values()), "o", color=INK, markersize=5, zorder=4)
-        for stage in summary["stages"]:
-            if stage["name"] == summary["best"]["stage"]:
-                place = (0 if stage["kind"] == "teacher" else stage["number"], 100 * stage["scores"]["mAP"])
+        for stage in summary.stages:
+            if summary.best and stage.name == summary.best.stage:
+                place = (0 if stage.kind == "teacher" else stage.number, 100 * stage.scores.mAP)
                 axes.plot(*place, "o", markersize=13, markerfacecolor="none", color=INK, zorder=5)
                 axes.annotate("best.pth", place, (0, 10), textcoords="offset points", ha="center", fontsize=10)
 
@@ -68,9 +69,9 @@ def stage_chart(summary: dict[str, Any]) -> bytes:
         return _svg(axes)
 
 
-def gain_chart(gain: dict[str, float]) -> bytes:
+def gain_chart(gain: Gain) -> bytes:
     """The difference in mAP with its interval, against zero."""
-    low, middle, high = (100 * gain[key] for key in ("low", "gain", "high"))
+    low, middle, high = 100 * gain.low, 100 * gain.gain, 100 * gain.high
     with _axes(height=1.2) as axes:
         axes.axvline(0, color=INK, linewidth=1)
         axes.plot([low, high], [0, 0], "|-", color=BLUE, linewidth=2.2, markersize=12, markeredgewidth=2)

@@ -17,11 +17,11 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from mmssl import __version__
 from mmssl.errors import MmsslError
 from mmssl.io.atomic import atomic_write
-from mmssl.io.digest import digest
+from mmssl.io.digest import digest, file_digest
 from mmssl.io.images import UnreadableImage
+from mmssl.io.run_records import LabelStats
 from mmssl.report.label_file import LabelFile
 from mmssl.report.pictures import Picture, close_up, whole
 
@@ -69,22 +69,22 @@ class Layout(NamedTuple):
     tile_bytes: int
 
 
-def round_galleries(work_dir: Path, rounds: list[dict[str, Any]], planned: int, fresh: bool) -> dict[str, Gallery]:
+def round_galleries(work_dir: Path, rounds: dict[str, LabelStats], planned: int, fresh: bool) -> dict[str, Gallery]:
     """By stage name. The latest round has the most room; the others' share is fixed by the `planned` rounds."""
     galleries = {}
-    for stage in rounds:
-        room = LATEST_ROUND_BYTES if stage is rounds[-1] else EARLIER_ROUNDS_BYTES // (max(planned, len(rounds)) - 1)
-        boxes = [own["boxes"] for own in stage["labels"]["classes"].values()]
-        layout, source = _layout(boxes, room), work_dir / stage["name"] / "inputs" / "pseudo.json"
-        gallery = _cached(source, [stage["labels"], layout], partial(_examples, source, layout), fresh)
+    for number, (stage, labels) in enumerate(rounds.items(), 1):
+        room = LATEST_ROUND_BYTES if number == len(rounds) else EARLIER_ROUNDS_BYTES // (max(planned, len(rounds)) - 1)
+        boxes = [own.boxes for own in labels.classes.values()]
+        layout, source = _layout(boxes, room), work_dir / stage / "inputs" / "pseudo.json"
+        gallery = _cached(source, layout, partial(_examples, source, layout), fresh)
         gallery.total = int(np.count_nonzero(boxes))
-        galleries[stage["name"]] = gallery
+        galleries[stage] = gallery
     return galleries
 
 
-def review_gallery(work_dir: Path, stage: dict[str, Any], fresh: bool) -> Gallery:
-    source = work_dir / stage["name"] / "inputs" / "review.json"
-    return _cached(source, stage["labels"], partial(_review, source, source.parents[1] / "review_queue.json"), fresh)
+def review_gallery(work_dir: Path, stage: str, fresh: bool) -> Gallery:
+    source = work_dir / stage / "inputs" / "review.json"
+    return _cached(source, None, partial(_review, source, source.parents[1] / "review_queue.json"), fresh)
 
 
 def _layout(boxes: list[int], room: int) -> Layout:
@@ -143,17 +143,23 @@ def _review(source: Path, queue: Path) -> Gallery:
 
 
 def _cached(source: Path, settings: Any, build: Callable[[], Gallery], fresh: bool) -> Gallery:
-    """What `build` makes of `source`. A gallery with faults is not kept, since its images may come back."""
-    cache, key = source.with_name(f"{source.stem}_pictures.msgpack"), ""
+    """What `build` makes of `source`, or the kept pictures if its images have moved. One with faults is not kept."""
+    cache, key, kept = source.with_name(f"{source.stem}_pictures.msgpack"), "", None
     with suppress(OSError, msgspec.DecodeError):
-        status = source.stat()
-        key = digest([__version__, status.st_size, status.st_mtime_ns, settings])
-        if not fresh and (kept := msgspec.msgpack.decode(cache.read_bytes(), type=Gallery)).key == key:
+        labels = file_digest(source)
+        key = f"{labels} {digest(settings)}"
+        kept = msgspec.msgpack.decode(cache.read_bytes(), type=Gallery)
+        if kept.key == key and not fresh:
             return kept
+        # Formats 1 to 3 keyed their pictures by the time of the file.
+        same = kept.key.startswith(labels) or (" " not in kept.key and cache.stat().st_mtime >= source.stat().st_mtime)
+        kept = kept if same else None
     try:
         gallery = build()
     except MmsslError as error:
-        return Gallery(faults=[str(error)])
+        gallery = Gallery(faults=[str(error)])
+    if gallery.faults and kept:
+        return kept
     if key and not gallery.faults:
         gallery.key = key
         with suppress(MmsslError), atomic_write(cache) as file:

@@ -14,6 +14,7 @@ import numpy as np
 
 from mmssl.io.boxes import xywh_to_xyxy
 from mmssl.io.files import invalid_json, reading
+from mmssl.io.paths import path_from_text
 from mmssl.io.records import Id, LabeledImage
 
 
@@ -69,6 +70,6 @@ class LabelFile:
         record, rows = self.images[position], np.flatnonzero(self.owners == position)
         rows = rows[np.argsort(-self.scores[rows], kind="stable")]
         return LabeledImage(
-            *(record.id, record.file_name, Path(record.file_name).name, record.width, record.height),
+            *(record.id, path_from_text(record.file_name), Path(record.file_name).name, record.width, record.height),
             *(self.boxes(rows), self.labels[rows], self.uncertain[rows], self.scores[rows]),
         )

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from mmssl.io.run_records import ClassStats, LabelStats, RunSummary
 
 MOST_SCORE_ROWS = 150
 MOST_TAG_FIELDS = 12
@@ -40,49 +42,47 @@ class Comparison(NamedTuple):
         return max([0.01, *(abs(row.change) for rows in (self.classes, *self.tags.values()) for row in rows)])
 
 
-def comparison(summary: dict[str, Any]) -> Comparison | None:
+def comparison(summary: RunSummary) -> Comparison | None:
     """The final comparison. Until there is one, the best stage so far against the best teacher."""
-    if final := summary["final"]:
-        stage, scores, images = final["stage"], final["scores"], final["images"]
-        rival, rival_scores = final["reference"]["stage"], final["reference"]["scores"]
-    elif summary["best"]:
-        best = next(stage for stage in summary["stages"] if stage["name"] == summary["best"]["stage"])
-        stage, scores, images = best["name"], best["scores"], best["scored_on"]
-        teachers = [own for own in summary["stages"] if own["kind"] == "teacher" and own["scored_on"] == images]
-        teacher = max(teachers, key=lambda own: own["scores"]["mAP"], default=best)
-        rival, rival_scores = teacher["name"], teacher["scores"]
+    if final := summary.final:
+        stage, scores, images = final.stage, final.scores, final.images
+        rival, rival_scores = final.reference.stage, final.reference.scores
+    elif summary.best:
+        best = {stage.name: stage for stage in summary.stages}[summary.best.stage]
+        stage, scores, images = best.name, best.scores, best.scored_on
+        teachers = [own for own in summary.stages if own.kind in ("teacher", "start") and own.scored_on == images]
+        teacher = max(teachers, key=lambda own: own.scores.mAP, default=best)
+        rival, rival_scores = teacher.name, teacher.scores
     else:
         return None
 
     paired = rival != stage
     rows = [
-        Row(name, own["iou"], own["mAP"], rival_scores["classes"][name]["mAP"] if paired else None)
-        for name, own in scores["classes"].items()
+        Row(name, own.iou, own.mAP, rival_scores.classes[name].mAP if paired else None)
+        for name, own in scores.classes.items()
     ]
     rows.sort(key=lambda row: (-abs(row.change), -row.score))
     left_out = max(0, len(rows) - MOST_SCORE_ROWS)
     del rows[MOST_SCORE_ROWS:]
     tags = {
-        field: [
-            Row(tag, own["images"], own["mAP"], own["reference_mAP"] if paired else None) for tag, own in parts.items()
-        ]
-        for field, parts in list(final["tags"].items() if final else ())[:MOST_TAG_FIELDS]
+        field: [Row(tag, own.images, own.mAP, own.reference_mAP if paired else None) for tag, own in parts.items()]
+        for field, parts in list(final.tags.items() if final else ())[:MOST_TAG_FIELDS]
     }
-    unscored = [name for name in summary["classes"] if name not in scores["classes"]]
+    unscored = [name for name in summary.classes if name not in scores.classes]
     return Comparison(stage, rival if paired else None, images, rows, left_out, unscored, tags)
 
 
-def histogram_classes(rounds: list[dict[str, Any]]) -> dict[str, dict[str, dict[str, Any]]]:
+def histogram_classes(rounds: dict[str, LabelStats]) -> dict[str, dict[str, ClassStats]]:
     """By stage name, the records of the classes that get a histogram: all, or else those with the most labels."""
     shown = {}
-    for stage in rounds:
-        classes = stage["labels"]["classes"]
-        room = MOST_LATEST_HISTOGRAMS if stage is rounds[-1] else MOST_HISTOGRAMS // (len(rounds) - 1)
-        chosen = set(sorted(classes, key=lambda name: -classes[name]["boxes"])[: min(room, MOST_LATEST_HISTOGRAMS)])
-        shown[stage["name"]] = {name: own for name, own in classes.items() if name in chosen}
+    for number, (stage, labels) in enumerate(rounds.items(), 1):
+        room = MOST_LATEST_HISTOGRAMS if number == len(rounds) else MOST_HISTOGRAMS // (len(rounds) - 1)
+        ranked = sorted(labels.classes.items(), key=lambda item: -item[1].boxes)
+        chosen = dict(ranked[: min(room, MOST_LATEST_HISTOGRAMS)])
+        shown[stage] = {name: own for name, own in labels.classes.items() if name in chosen}
     return shown
 
 
-def unreadable_files(rounds: list[dict[str, Any]]) -> dict[str, str]:
+def unreadable_files(rounds: dict[str, LabelStats]) -> dict[str, str]:
     """The reason by file name, each file once."""
-    return {file["file_name"]: file["reason"] for stage in rounds for file in stage["labels"]["unreadable_files"]}
+    return {file.file_name: file.reason for labels in rounds.values() for file in labels.unreadable_files}

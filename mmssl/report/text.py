@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from datetime import timedelta
-from typing import Any
 
-from prettytable import PrettyTable
+from mmssl.evaluation.table import text_table
+from mmssl.io.run_records import LabelStats, RunSummary
 
 
 def points(score: float) -> str:
@@ -17,92 +17,82 @@ def signed(change: float) -> str:
     return ("" if float(text) == 0 else "+" if change > 0 else "-") + text
 
 
-def text_table(header: list[str], rows: list[list[Any]]) -> str:
-    table = PrettyTable([str(number) for number in range(len(header))], header=False, border=False, align="r")
-    table.add_rows([header, *rows])
-    table.align["0"] = "l"
-    return table.get_string()
-
-
-def verdict(summary: dict[str, Any]) -> str:
+def verdict(summary: RunSummary) -> str:
     """Did it help? The sentence claims no more than the interval allows."""
-    final = summary["final"]
-    if final is None:
-        return f"The run is not finished: {len(summary['stages'])} of {len(summary['planned'])} stages are done."
-    images = f"the {final['images']} ({final['num_images']:,} images"
-    images += ", which also chose the model" * final["used_for_selection"]
-    images += ", and which training has seen" * final["trained_on_scored_images"] + ")"
-    head = f"best.pth ({final['stage']}) scores {points(final['scores']['mAP'])} mAP on {images}"
-    reference, gain = final["reference"], final["gain"]
-    if final["stage"] == reference["stage"]:
-        return (
-            f"{head}; no round improved on this teacher."
-            if len(summary["planned"]) > _teachers(summary)
-            else f"{head}."
-        )
-    rival = "the equal-steps baseline" if reference["is_baseline"] else "the best teacher"
-    sentence = (
-        f"{head}: {signed(gain['gain'])} points against {rival}'s {points(reference['scores']['mAP'])} "
-        f"(95% interval {signed(gain['low'])} to {signed(gain['high'])})"
+    final, best = summary.final, summary.best
+    if not summary.finished:
+        return f"The run is not finished: {len(summary.stages)} of {len(summary.planned)} stages are done."
+    if final is None or best is None:
+        return "No stage has the config's own detector, so there is no best.pth."
+    images = f"the {final.images} ({final.num_images:,} images"
+    images += ", which also chose the model" * final.used_for_selection
+    images += ", some of which training has seen" * final.trained_on_scored_images + ")"
+    reference, gain = final.reference, final.gain
+    head = (
+        f"best.pth ({final.stage})"
+        if best.stage == final.stage
+        else f"The best model without the baseline ({final.stage})"
     )
-    sentence += ", which could be chance." if gain["low"] <= 0 <= gain["high"] else "."
-    if not reference["is_baseline"]:
+    head += f" scores {points(final.scores.mAP)} mAP on {images}"
+    if final.stage == reference.stage:
+        return f"{head}; no round improved on it." if "round_1" in summary.planned else f"{head}."
+    rival = "its supervised start" if reference.stage == "start" else "the best teacher"
+    rival = "the equal-steps baseline" if reference.is_baseline else rival
+    sentence = (
+        f"{head}: {signed(gain.gain)} points against {rival}'s {points(reference.scores.mAP)} "
+        f"(95% interval {signed(gain.low)} to {signed(gain.high)})"
+    )
+    sentence += ", which could be chance." if gain.low <= 0 <= gain.high else "."
+    if best.stage != final.stage:
+        sentence += f" The baseline was better on the hold-out, so best.pth is {best.stage}."
+    if not reference.is_baseline:
         sentence += " Part of any gain may come from longer training; baseline=True measures that part."
     return sentence
 
 
-def _teachers(summary: dict[str, Any]) -> int:
-    return sum(stage["kind"] == "teacher" for stage in summary["stages"])
-
-
-def labelling_notes(labels: dict[str, Any]) -> list[str]:
-    boxes = sum(own["boxes"] for own in labels["classes"].values())
-    notes = [f"Kept {labels['images']:,} of {labels['pool_images']:,} pool images, with {boxes:,} boxes."]
-    if labels["focus"]:
-        notes.append(f"Each box was judged mostly by the views in which it is about {labels['focus']} pixels across.")
-    if screening := labels["screening"]:
-        share = labels["passes"] / (labels["pool_images"] * labels["views"])
+def labelling_notes(labels: LabelStats) -> list[str]:
+    boxes = sum(own.boxes for own in labels.classes.values())
+    notes = [f"Kept {labels.images:,} of {labels.pool_images:,} pool images, with {boxes:,} boxes."]
+    if labels.focus:
+        notes.append(f"Each box was judged mostly by the views in which it is about {labels.focus} pixels across.")
+    if screening := labels.screening:
+        share = labels.passes / (labels.pool_images * labels.views)
         notes.append(
-            f"Screening ran {share:.0%} of the passes, at an estimated recall of {screening['estimated_recall']:.0%}."
+            f"Screening ran {share:.0%} of the passes, at an estimated recall of {screening.estimated_recall:.0%}."
         )
-    if labels["copies"]:
-        notes.append(f"Left out {labels['copies']:,} copies of labelled, hold-out or test images.")
-    if labels["unreadable"]:
-        notes.append(f"Skipped {labels['unreadable']:,} unreadable images:")
-        notes += [f"  {file['reason']}" for file in labels["unreadable_files"][:10]]
+    if labels.copies:
+        notes.append(f"Left out {labels.copies:,} copies of labelled, hold-out or test images.")
+    if labels.unreadable:
+        notes.append(f"Skipped {labels.unreadable:,} unreadable images:")
+        notes += [f"  {file.reason}" for file in labels.unreadable_files[:10]]
     return notes + [
-        f"Class {name!r} gets no labels: {own['no_labels']}."
-        for name, own in labels["classes"].items()
-        if own["no_labels"]
+        f"Class {name!r} gets no labels: {own.no_labels}." for name, own in labels.classes.items() if own.no_labels
     ]
 
 
-def label_table(rounds: dict[str, dict[str, Any]]) -> str:
+def label_table(rounds: dict[str, LabelStats]) -> str:
     """Per class and labelling: labels, and uncertain boxes in brackets."""
-    classes = next(iter(rounds.values()))["classes"]
+    classes = next(iter(rounds.values())).classes
     rows = [
-        [name, *("{boxes:,} ({uncertain:,})".format(**labels["classes"][name]) for labels in rounds.values())]
+        [name, *(f"{labels.classes[name].boxes:,} ({labels.classes[name].uncertain:,})" for labels in rounds.values())]
         for name in classes
     ]
     return text_table(["labels (uncertain)", *rounds], rows)
 
 
-def closing_table(summary: dict[str, Any]) -> str:
-    stages = summary["stages"]
+def closing_table(summary: RunSummary) -> str:
+    stages = summary.stages
     rows = [
         [
-            stage["name"],
-            *(
-                count or "-"
-                for count in (stage["labeled_images"], stage["labels"] and stage["labels"]["images"], stage["steps"])
-            ),
-            *(points(stage["scores"][key]) for key in ("mAP", "AP", "AP50")),
-            stage["scored_on"] + " (seen in training)" * stage["trained_on_scored_images"],
-            timedelta(seconds=round(stage["seconds"])),
+            stage.name,
+            *(count or "-" for count in (stage.labeled_images, stage.labels and stage.labels.images, stage.steps)),
+            *(points(getattr(stage.scores, key)) for key in ("mAP", "AP", "AP50")),
+            stage.scored_on + " (seen in training)" * stage.trained_on_scored_images,
+            timedelta(seconds=round(stage.seconds)),
         ]
         for stage in stages
     ]
     parts = [text_table(["stage", "labelled", "pseudo", "steps", "mAP", "AP", "AP50", "scored on", "time"], rows)]
-    if rounds := {stage["name"]: stage["labels"] for stage in stages if stage["labels"]}:
-        parts.append(label_table(rounds))
-    return "\n" + "\n\n".join([*parts, "\n".join([*summary["notes"], verdict(summary)])])
+    if summary.rounds:
+        parts.append(label_table(summary.rounds))
+    return "\n" + "\n\n".join([*parts, "\n".join([*summary.notes, verdict(summary)])])

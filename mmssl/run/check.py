@@ -1,62 +1,64 @@
-"""Trying out all that a run needs, without training."""
+"""Trying out all that a run needs, without starting it."""
 
 from __future__ import annotations
 
+import shutil
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 import torch
 from mmengine.config import Config
 from mmengine.device import get_device
-from mmengine.runner import Runner
 
 from mmssl.compat.stack import check_stack
-from mmssl.io.annotations import write_coco
-from mmssl.models.loading import build_model
+from mmssl.evaluation.table import text_table
 from mmssl.models.tuning import half_type
-from mmssl.models.uncertain import describe_support
-from mmssl.report.text import text_table
-from mmssl.run.self_training import SelfTraining
-from mmssl.training.schedule import Schedule
+from mmssl.run.ledger import Ledger
+from mmssl.run.rehearsal import rehearse
+from mmssl.run.setup import RunSetup
+
+_CLASSES_SHOWN = 100
 
 
-def describe_run(cfg: Config, world_size: int, scratch: Path) -> Iterator[str]:
-    """Yield what has been found to work, and raise at the first thing that does not."""
+def describe_run(cfg: Config, ranks: int) -> Iterator[str]:
+    """Yield what has been found to work, and raise at the first thing that does not. Writes nothing that stays."""
     versions = check_stack(needs_mmyolo=cfg.get("default_scope") == "mmyolo")
     yield "Stack: " + ", ".join(f"{name} {version}" for name, version in versions.items())
     precision = str(half_type(get_device()) or torch.float32).removeprefix("torch.")
     yield f"Device: {get_device()}, where the tuned path uses {precision}"
 
-    run = SelfTraining(cfg)
-    data, options = run.data, run.options
-    yield f"Labelled: {len(data.labeled.images):,} images; boxes: " + ", ".join(
-        f"{name} {count:,}" for name, count in zip(data.labeled.classes, data.labeled.box_counts())
-    )
+    setup = RunSetup(cfg)
+    data = setup.data
+    counts = [f"{name} {count:,}" for name, count in zip(setup.classes, data.labeled.box_counts())]
+    counts[_CLASSES_SHOWN:] = ["and more"] * (len(counts) > _CLASSES_SHOWN)
+    yield f"Labelled: {len(data.labeled.images):,} images; boxes: {', '.join(counts)}"
     yield f"Hold-out: {data.holdout_source}" + (f", {len(data.holdout.images):,} images" if data.holdout else "")
     yield f"Test set: {len(data.test.images):,} images" if data.test else "Test set: none with labels"
-    pool_size = len(run.open_pool(scratch).pool) if options.needs_pool else 0
-    if pool_size:
-        yield f"Pool: {pool_size:,} images"
-    yield from data.notes
+    setup.folder.claim(setup.plan, setup.inputs())
+    with tempfile.TemporaryDirectory() as scratch:
+        for choice in setup.folder.path.glob("pool/max_*.npz"):
+            shutil.copy(choice, scratch)
+        setup.open_pool(Path(scratch), keyed=any(setup.folder.record(s) for s in setup.plan if s.teachers))
+        if setup.pool:
+            yield f"Pool: {len(setup.pool.pool):,} images"
+        yield from data.notes
+        Ledger(setup).pending()
+        yield from rehearse(setup, setup.selected)
+    yield "\n" + _plan_table(setup, ranks)
 
-    model = build_model(cfg.model)
-    yield f"Model: {type(model).__name__}, {sum(p.numel() for p in model.parameters()):,} parameters"
-    yield f"Uncertain boxes: {describe_support(model)}"
-    write_coco(scratch / "inputs" / "labeled.json", data.labeled, absolute=True)
-    stage_cfg = run.recipe(options.plan()[-1]).build(scratch, Schedule(1, 1), Schedule(1, 1), None, pseudo=False)
-    stage_cfg.train_dataloader.update(num_workers=0, persistent_workers=False)
-    next(iter(Runner.build_dataloader(stage_cfg.train_dataloader, seed=0)))
 
-    rows = []
-    for stage in filter(options.selects, options.plan()):
-        if stage.kind == "teacher" and options.teachers:
+def _plan_table(setup: RunSetup, ranks: int) -> str:
+    rows, data = [], setup.data
+    for stage in setup.selected:
+        if setup.spec(stage).checkpoint:
             rows.append([f"{stage.name} (given)", "-", "-", "-"])
             continue
-        labeled = len(data.training_images(stage, options).images)
-        pseudo = 0 if stage.kind == "teacher" else run.rpg(stage).filter.wanted(pool_size, len(data.labeled.images))
-        steps = run.recipe(stage).schedule(labeled + pseudo, len(data.labeled.images), world_size).steps
-        bound = "up to " * bool(pseudo and options.round_epochs)
-        rows.append(
-            [stage.name, f"{labeled:,}", f"up to {pseudo:,}" if stage.kind == "round" else "-", f"{bound}{steps:,}"]
-        )
-    yield "\n" + text_table(["stage", "labelled", "pseudo-labelled", f"steps on {world_size} rank(s)"], rows)
+        images, pseudo = data.training_images(stage), 0
+        if stage.start and setup.pool:
+            pseudo = setup.labeling_options(stage).build_filter().wanted(len(setup.pool.pool), len(data.labeled.images))
+        steps = setup.recipe(stage).schedules(images, pseudo, data.labeled, ranks)[0].steps
+        bound = "up to " * bool(pseudo and setup.options.round_epochs)
+        kept = f"up to {pseudo:,}" if stage.teachers else "-"
+        rows.append([stage.name, f"{len(images.images):,}", kept, f"{bound}{steps:,}"])
+    return text_table(["stage", "labelled", "pseudo-labelled", f"steps on {ranks} rank(s)"], rows)

@@ -1,54 +1,89 @@
-"""Running a stage's weights over labelled images, exactly as the user's test pipeline does."""
+"""Running a stage's weights over labelled images, on the stock path."""
 
 from __future__ import annotations
 
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import torch
-from mmengine.config import Config
+from mmengine.dist import get_dist_info
 from mmengine.runner import Runner
 
+from mmssl.errors import MmsslError
 from mmssl.io.annotations import write_coco
-from mmssl.io.digest import annotations_digest
+from mmssl.io.digest import annotations_digest, content_digest, digest
 from mmssl.io.ids import normal_id
+from mmssl.io.ownership import is_sealed
 from mmssl.io.records import Annotations, Detections, Id
 from mmssl.io.results import read_results, write_results
+from mmssl.mmconfig.loading import scope_of
 from mmssl.models.loading import load_detector
 from mmssl.models.tuning import varying_shapes
+from mmssl.plan import Stage
 from mmssl.progress import Progress
 from mmssl.ranks import gather, on_first_rank
-from mmssl.run.folder import WEIGHTS_FILE
+from mmssl.run.setup import RunSetup
+from mmssl.teachers.base import Limits, TeacherSpec, View
 from mmssl.teachers.mmdet import detections_of
-from mmssl.training.stage_config import scoring_loader
+from mmssl.teachers.opening import first_frame, open_teacher
+from mmssl.training.stage_data import scoring_loader
+
+Found = dict[Id, Detections]
 
 
-def results_file(folder: Path, images: Annotations, role: str) -> Path:
-    return folder / f"results_{role}_{annotations_digest(images)[:8]}.json"
+def stage_detections(setup: RunSetup, stage: Stage, images: Annotations, role: str) -> Found:
+    """A finished stage's detections, by image id. They are computed once and kept as COCO results."""
+    file = on_first_rank(lambda: results_file(setup.folder.of(stage), _weights_of(setup, stage), images, role))
+
+    def stored() -> Found | None:
+        with suppress(MmsslError):
+            return read_results(file, images.category_ids) if file.exists() and is_sealed(file) else None
+        return None
+
+    if (found := on_first_rank(stored)) is None:
+        made = detect(setup.trained(stage), images, setup.folder.of(stage) / "inputs" / f"{role}.json", setup.upright)
+        on_first_rank(lambda: write_results(file, made.items(), images.category_ids))
+        found = on_first_rank(stored) or {}
+    return {image.id: found.get(normal_id(image.id), Detections()) for image in images.images}
 
 
-def stage_detections(cfg: Config, folder: Path, images: Annotations, role: str) -> dict[Id, Detections]:
-    """The detections of the stage in `folder`, by image id. They are computed once and kept as COCO results."""
-    file = results_file(folder, images, role)
-    if not on_first_rank(file.exists):
-        listed = folder / "inputs" / f"{role}.json"
-        on_first_rank(lambda: write_coco(listed, images, absolute=True))
-        found = {image: own for part in gather(_predict(cfg, folder, listed, images)) for image, own in part.items()}
-        ordered = [(image.id, found[normal_id(image.id)]) for image in images.images]
-        on_first_rank(lambda: write_results(file, ordered, images.category_ids))
-    stored = read_results(file, images.category_ids)
-    return {image.id: stored.get(normal_id(image.id), Detections()) for image in images.images}
+def _weights_of(setup: RunSetup, stage: Stage) -> str:
+    record = setup.folder.finished(stage)
+    assert record is not None
+    return record.weights
+
+
+def results_file(folder: Path, weights: str, images: Annotations, role: str) -> Path:
+    ids = [images.category_ids, [image.id for image in images.images]]
+    return (
+        folder / f"results_{role}_{digest([weights, ids, annotations_digest(images), content_digest(images)])[:8]}.json"
+    )
 
 
 @torch.no_grad()
 @varying_shapes()
-def _predict(cfg: Config, folder: Path, listed: Path, images: Annotations) -> dict[Id, Detections]:
-    model = load_detector(cfg, folder / WEIGHTS_FILE, max_boxes=2 * max(len(image.labels) for image in images.images))
-    settings = scoring_loader(cfg, listed, images.classes)
-    settings.persistent_workers = False
-    loader = Runner.build_dataloader(settings, seed=0)
-    progress, found = Progress(f"Scoring {folder.name} on the {listed.stem} images", len(loader.sampler)), {}
-    for batch in loader:
-        results = model.test_step(batch)
-        found.update({normal_id(result.img_id): detections_of(result) for result in results})
-        progress.advance(len(results))
-    return found
+def detect(spec: TeacherSpec, images: Annotations, listed: Path, upright: bool, floor: float | None = None) -> Found:
+    """Under the labels of `images`, which are written to `listed`. Each rank takes its share."""
+    assert spec.checkpoint is not None
+    limits, found = Limits(0, floor, images.crowd), {}
+    rank, world_size = get_dist_info()
+    progress = Progress(f"Scoring on the {listed.stem} images", len(images.images[rank::world_size]))
+    if spec.cfg is None:
+        teacher = open_teacher(spec, limits, first_frame([images.images[0].path], upright))
+        for image in images.images[rank::world_size]:
+            found[normal_id(image.id)] = teacher.predict([first_frame([image.path], upright)], [View()])[0][0]
+            progress.advance(1)
+    else:
+        on_first_rank(lambda: write_coco(listed, images, absolute=True))
+        model = load_detector(spec.cfg, spec.checkpoint, **limits._asdict())
+        with scope_of(spec.cfg):
+            settings = scoring_loader(spec.cfg, listed, images.classes)
+            settings.persistent_workers = False
+            for batch in Runner.build_dataloader(settings, seed=0):
+                results = model.test_step(batch)
+                found.update({normal_id(result.img_id): detections_of(result) for result in results})
+                progress.advance(len(results))
+    found, labels = {id_: own for part in gather(found) for id_, own in part.items()}, spec.labels_in(images.classes)
+    renamed = {i.id: replace(own := found[normal_id(i.id)], labels=labels[own.labels]) for i in images.images}
+    return {id_: own[own.labels >= 0] for id_, own in renamed.items()}

@@ -2,206 +2,106 @@
 
 from __future__ import annotations
 
-import shutil
-from collections import Counter
-from pathlib import Path
-from typing import Any
-
-from mmengine.config import Config
-from mmengine.visualization import Visualizer
-
-from mmssl.evaluation.bootstrap import paired_gain
-from mmssl.evaluation.scoring import score
-from mmssl.io.atomic import atomic_write
-from mmssl.io.records import Annotations
-from mmssl.io.versioned import read_versioned, write_versioned
-from mmssl.plan import Options, Stage
+from mmssl.io.digest import file_digest
+from mmssl.io.run_records import Choice, DataCounts, Final, RunSummary, StageRecord, StageSummary
+from mmssl.io.versioned import write_versioned
+from mmssl.plan import Stage
 from mmssl.progress import say
 from mmssl.ranks import on_first_rank
 from mmssl.report.page import write_report
 from mmssl.report.text import closing_table
-from mmssl.run.data import RunData, subset
-from mmssl.run.folder import WEIGHTS_FILE, RunFolder, locked, locked_by_all_ranks
-from mmssl.run.scoring import stage_detections
-from mmssl.training.schedule import Schedule
+from mmssl.run.exposure import Exposure
+from mmssl.run.final import compare
+from mmssl.run.folder import copy_file
+from mmssl.run.ledger import Ledger, Records, mean_ap
+from mmssl.run.locks import locked
+from mmssl.run.setup import RunSetup
 
-MAX_TAG_VALUES = 12
 
-
-class Summary:
+class SummaryWriter:
     """Everything here is rebuilt from the stages' own records, so launches that share a folder agree on it."""
 
-    def __init__(self, cfg: Config, options: Options, data: RunData, visualizer: Visualizer | None = None) -> None:
-        self.cfg, self.options, self.data, self.visualizer = cfg, options, data, visualizer
-        self.folder = RunFolder(cfg.work_dir)
+    def __init__(self, setup: RunSetup, ledger: Ledger) -> None:
+        self.setup, self.ledger, self.folder, self.exposure = setup, ledger, setup.folder, Exposure(setup)
 
-    def _scores(self, *kinds: str) -> dict[Stage, float]:
-        """The finished stages' mAP on the hold-out, in order. Those built on since-replaced weights are stale."""
-        records: dict[Stage, dict] = {}
-        for stage in self.options.plan():
-            if record := self.folder.finished(stage):
-                start = records.get(stage.previous, {}).get("weights")
-                if stage.kind == "teacher" or record["fingerprint"]["starting weights"] == start:
-                    records[stage] = record
-        return {stage: record["scores"]["mAP"] for stage, record in records.items() if stage.kind in kinds}
+    def conclude(self) -> RunSummary:
+        ledger, records = self.ledger, on_first_rank(self.ledger.current)
+        best, rival = ledger.best(records, "round"), ledger.best(records, "baseline")
+        final = compare(self.setup, self.exposure, best, rival) if best and rival and self._is_whole(records) else None
+        summary = on_first_rank(lambda: self.publish(final))
+        say(f"{closing_table(summary)}\nThe run is in {self.folder.path}.")
+        return summary
 
-    def _best(self, *kinds: str) -> Stage | None:
-        scores = self._scores(*kinds)
-        return max(scores, key=scores.__getitem__, default=None)
+    def _planned(self, records: Records) -> list[Stage]:
+        return [stage for stage in self.setup.plan if not self.ledger.stopped_before(stage, records)]
 
-    def stopped_before(self, stage: Stage) -> bool:
-        """Whether `patience` rounds in a row before this one (or its twin) failed to improve on the hold-out."""
-        if stage.kind == "teacher" or self.options.patience is None:
-            return False
-        best, waited = max(self._scores("teacher").values(), default=0), 0
-        for earlier, value in self._scores("round").items():
-            if earlier.number < stage.number and waited < self.options.patience:
-                best, waited = (value, 0) if value > best else (best, waited + 1)
-        return waited >= self.options.patience
+    def _is_whole(self, records: Records) -> bool:
+        return all(stage in records for stage in self._planned(records))
 
-    def announce(self, stage: Stage) -> None:
-        """Log a finished stage's score, and add it to the visualizer's curve: the best teacher, then each round."""
-        scores = (self.folder.finished(stage) or {})["scores"]
-        say(f"{stage.name}: mAP {100 * scores['mAP']:.1f} on the hold-out.")
-        if self.visualizer:
-            curves = {{"teacher": "teachers", "round": "self_training"}.get(stage.kind, stage.kind): stage.number}
-            if stage == Stage("teacher", 1):  # where the rounds start
-                curves |= dict.fromkeys(["self_training", *["baseline"] * self.options.baseline], 0)
-            for curve, step in curves.items():
-                self.visualizer.add_scalars({f"{curve}/{key}": scores[key] for key in ("mAP", "AP", "AP50")}, step)
-
-    def conclude(self) -> None:
-        def complete() -> bool:
-            done = self._scores("teacher", "round", "baseline")
-            return all(stage in done or self.stopped_before(stage) for stage in self.options.plan())
-
-        final = self._final() if on_first_rank(complete) else None
-        say(closing_table(on_first_rank(lambda: self.publish(final))) + f"\nThe run is in {self.folder.path}.")
-
-    def publish(self, final: dict[str, Any] | None = None) -> dict[str, Any]:
+    def publish(self, final: Final | None = None) -> RunSummary:
         with locked(self.folder.path):
-            for partial in [*self.folder.path.glob(".*.partial"), *self.folder.path.glob("baseline/.*.partial")]:
-                partial.unlink()
-            before = read_versioned(self.folder.path / "summary.json") or {}
-            data, done = self.data, self._scores("teacher", "round", "baseline")
-            summary = {
-                "finished": final is not None,
-                "classes": list(data.labeled.classes),
-                "ious": data.ious,
-                "data": {
-                    "labeled": len(data.labeled.images),
-                    "holdout": data.holdout and len(data.holdout.images),
-                    "holdout_source": data.holdout_source,
-                    "test": data.test and len(data.test.images),
-                },
-                "planned": [stage.name for stage in self.options.plan() if not self.stopped_before(stage)],
-                "stages": [self._describe(stage) for stage in done],
-                "best": self._keep_best("round", self.folder.path, before.get("best")),
-                "baseline_best": self._keep_best("baseline", self.folder.path / "baseline", before.get("baseline_best"))
-                if self._scores("baseline")
-                else None,
-                "final": final,
-                "notes": data.notes + self._notes(),
-            }
+            data, ledger, records = self.setup.data, self.ledger, self.ledger.current()
+            best = ledger.best(records, "round", "baseline")
+            rival = ledger.best(records, "baseline") if any(stage.twin for stage in records) else None
+            sizes = [len(part.images) if part else None for part in (data.holdout, data.test)]
+            summary = RunSummary(
+                finished=final is not None or (best is None and self._is_whole(records)),
+                classes=list(data.labeled.classes),
+                ious=data.ious,
+                data=DataCounts(len(data.labeled.images), sizes[0], data.holdout_source, sizes[1]),
+                planned=[stage.name for stage in self._planned(records)],
+                stages=[self._describe(stage, record) for stage, record in records.items()],
+                best=self._keep(best, records, 0),
+                baseline_best=self._keep(rival, records, 1),
+                final=final,
+                notes=data.notes + self._notes(records, best),
+            )
             write_versioned(self.folder.path / "summary.json", summary)
             write_report(self.folder.path)
         return summary
 
-    def _describe(self, stage: Stage) -> dict[str, Any]:
-        record = self.folder.finished(stage) or {}
-        own_fold = self.data.holdout is None
-        return {
-            "name": stage.name,
-            "kind": stage.kind,
-            "number": stage.number,
-            "steps": record["schedule"] and Schedule(*record["schedule"]).steps,
-            "scored_on": f"fold {(stage.number - 1) % self.options.num_folds + 1}" if own_fold else "hold-out",
-            # Round 1 leaves out teacher 1's fold, but its labels come from teachers that trained on it.
-            "trained_on_scored_images": (own_fold and stage.kind != "teacher")
-            or bool(self.options.teachers and self.data.holdout_source != "val_dataloader"),
-            **{
-                key: record.get(key)
-                for key in ("given", "labeled_images", "scores", "averaged", "seconds", "labeling_seconds", "labels")
-            },
-        }
+    def _describe(self, stage: Stage, record: StageRecord) -> StageSummary:
+        assert record.scores is not None
+        shared = ("steps", "given", "labeled_images", "averaged", "seconds", "labeling_seconds", "labels")
+        return StageSummary(
+            name=stage.name,
+            kind=stage.kind,
+            number=stage.number,
+            scored_on="hold-out" if self.setup.data.holdout else f"fold {(stage.left_out or 0) + 1}",
+            trained_on_scored_images=self.exposure.has_seen(stage, self.setup.data.scoring_images(stage)),
+            scores=record.scores,
+            **{name: getattr(record, name) for name in shared},
+        )
 
-    def _keep_best(self, kind: str, folder: Path, before: dict | None) -> dict[str, Any] | None:
-        if (stage := self._best("teacher", kind)) is None:
+    def _keep(self, stage: Stage | None, records: Records, arm: int) -> Choice | None:
+        """Make a stage's weights the run's `best.pth`, or the baseline's. A stale one goes in any case."""
+        file = self.folder.best_files[arm]
+        held, source = file_digest(file) if file.exists() else None, stage and self.folder.find_weights(stage)
+        if held != (stage and records[stage].weights) and (source or not stage):
+            self.folder.claim_best(file)
+            if held and (home := self.folder.stage_weights().get(held)) and not home.exists():
+                copy_file(file, home)  # it was the last copy of a stage's weights
+            if source:
+                copy_file(source, file)
+            else:
+                file.unlink()
+        if stage is None or (scores := records[stage].scores) is None:
             return None
-        record = self.folder.finished(stage) or {}
-        best = {"stage": stage.name, "weights": record["weights"], "scores": record["scores"]}
-        if best != before or not (folder / "best.pth").exists():
-            with (
-                open(self.folder.of(stage) / WEIGHTS_FILE, "rb") as source,
-                atomic_write(folder / "best.pth") as target,
-            ):
-                shutil.copyfileobj(source, target)
-        return best
+        return Choice(stage.name, scores, records[stage].weights)
 
-    def _notes(self) -> list[str]:
-        teacher, scores = self._best("teacher"), self._scores("teacher", "round")
+    def _notes(self, records: Records, best: Stage | None) -> list[str]:
+        first = self.ledger.best(records)
         notes = [
-            f"{stage.name} is worse than {teacher.name} on the hold-out."
-            for stage, value in scores.items()
-            if teacher and stage.kind == "round" and value < scores[teacher]
+            f"{stage.name} is worse than {first.name} on the hold-out."
+            for stage, record in records.items()
+            if first and stage.kind == "round" and mean_ap(record) < mean_ap(records[first])
         ]
-        if any(map(self.stopped_before, self.options.plan())):
+        if best and best.twin:
+            notes.append(
+                f"The baseline is the best on the hold-out, so best.pth is {best.name}, without pseudo-labels."
+            )
+        if best and self.setup.spec(best).cfg.model != self.setup.cfg.model:  # type: ignore[union-attr]
+            notes.append("best.pth belongs to the model with round_overrides. Other tools need those in its config.")
+        if len(self._planned(records)) < len(self.setup.plan):
             notes.append("The rounds ended early, because the hold-out stopped improving.")
         return notes
-
-    def _final(self) -> dict[str, Any]:
-        """The best model against the baseline's best, or else against the best teacher."""
-        best = self._best("teacher", "round")
-        rival = self._best("teacher", "baseline")
-        assert best is not None and rival is not None
-        role = "test" if self.data.test else "holdout"
-        images = self.data.test or self.data.scoring_images(best, self.options)
-
-        def detect(stage: Stage) -> Any:
-            with locked_by_all_ranks(self.folder.of(stage)):
-                return stage_detections(self.cfg, self.folder.of(stage), images, role)
-
-        ours, theirs = detect(best), detect(rival)
-
-        def compare() -> dict[str, Any]:
-            ious, groups = self.data.ious, self.data.grouping.of(images.images)
-            tags = {
-                field: {
-                    value: {
-                        "images": len(part.images),
-                        "mAP": score(part, ours, ious)["mAP"],
-                        "reference_mAP": score(part, theirs, ious)["mAP"],
-                    }
-                    for value, part in parts.items()
-                }
-                for field, parts in self._tagged(images).items()
-            }
-            return {
-                "stage": best.name,
-                "images": "test set" if self.data.test else "hold-out",
-                "num_images": len(images.images),
-                "num_groups": len(set(groups)),
-                "used_for_selection": not self.data.test,
-                "trained_on_scored_images": not self.data.test and self._describe(best)["trained_on_scored_images"],
-                "scores": score(images, ours, ious),
-                "reference": {
-                    "stage": rival.name,
-                    "is_baseline": self.options.baseline and self.options.num_rounds > 0,
-                    "scores": score(images, theirs, ious),
-                },
-                "gain": paired_gain(images, [ours], [theirs], ious, groups),
-                "tags": tags,
-            }
-
-        return on_first_rank(compare)
-
-    def _tagged(self, images: Annotations) -> dict[str, dict[str, Annotations]]:
-        """The images by each field that has a few text or yes/no values, such as the weather."""
-        tagged = {}
-        for field in dict.fromkeys(key for image in images.images for key in image.fields):
-            values = [image.fields.get(field) for image in images.images]
-            counts = Counter(value for value in values if isinstance(value, str | bool) and value != "")
-            if field not in self.data.grouping.fields and 2 <= len(counts) <= min(MAX_TAG_VALUES, len(values) / 2):
-                parts = {str(tag): subset(images, [value == tag for value in values]) for tag in counts}
-                tagged[field] = {tag: part for tag, part in sorted(parts.items()) if part.box_counts().any()}
-        return tagged

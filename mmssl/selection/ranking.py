@@ -27,7 +27,8 @@ class ScoreHistogram:
 
     def higher(self) -> np.ndarray:
         """Per class and bin, how many scores lie in higher bins."""
-        return self.counts.sum(1, keepdims=True) - self.counts.cumsum(1)
+        counts = self.counts.cumsum(1, dtype=np.int32)
+        return np.subtract(counts[:, -1:].copy(), counts, out=counts)
 
     def threshold_for(self, wanted: np.ndarray) -> np.ndarray:
         """Per class, the highest threshold that more than `wanted` scores reach, or 0."""

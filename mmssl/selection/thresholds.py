@@ -16,6 +16,7 @@ from mmssl.selection.ranking import Chunks, ScoreHistogram, rank_images, take_be
 
 PerClass = float | Sequence[float] | Mapping[str, float]
 POOL_IMAGES_PER_LABELED = 10
+FALSE_ALARMS = 10  # on the hold-out, that turn off a class which it lacks
 UNCERTAIN_RATIO = 3  # labels and uncertain boxes an image, over the labelled set's boxes an image
 
 
@@ -139,7 +140,7 @@ def _undetected(evidence: Evidence, thresholds: np.ndarray) -> dict[int, str]:
     reasons = {}
     if evidence.calibration is not None:
         right, found = evidence.calibration.above(thresholds)
-        for label in np.flatnonzero((right == 0) & (evidence.calibration.truths + found > 0)):
+        for label in np.flatnonzero((right == 0) & ((evidence.calibration.truths > 0) | (found >= FALSE_ALARMS))):
             reasons[int(label)] = "no box that would become a label was right on the hold-out"
     if evidence.boxes_per_image is not None:
         for label in np.flatnonzero(evidence.boxes_per_image == 0):

@@ -1,168 +1,136 @@
-"""Batched prediction at any size, for any detector, on the tuned path."""
+"""Any MMDetection or MMYOLO detector as a teacher, with the speed-ups that give its own answer."""
 
 from __future__ import annotations
 
 import math
-import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from functools import cached_property
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 import torch
 from mmdet.structures import DetDataSample
-from mmengine.config import Config
-from mmengine.dataset import Compose
+from mmdet.structures.bbox import bbox_overlaps
 from torch import nn
 
-from mmssl.compat.config_tree import dicts_in, type_name
+from mmssl.io.digest import digest, file_digest
 from mmssl.io.records import Detections
-from mmssl.mmconfig.datasets import inference_loader, leaves
-from mmssl.models.tuning import fold_batch_norm, tuned_features, varying_shapes
+from mmssl.mmconfig.loading import scope_of
+from mmssl.mmconfig.model import portable
+from mmssl.mmconfig.pipelines import inference_leaf, trains_on_mirror_images
+from mmssl.models.agreement import LAYOUT_ERROR, PRECISION_ERROR, Trace, agreeing_tuning, close, trace
+from mmssl.models.loading import load_detector
+from mmssl.models.tuning import STOCK, Tuning, describe_speedups, fold_batch_norm, tuned_features, varying_shapes
+from mmssl.teachers.base import Frame, Limits, TeacherSpec, View
+from mmssl.teachers.pipeline import StockPipeline
+from mmssl.teachers.resize import Input, Resizer, stock_input, view_wh
 
 
-class Input(NamedTuple):
-    """A padded BGR image, the size of its content, and how that relates to the original."""
-
-    pixels: torch.Tensor
-    content_wh: tuple[int, int]
-    original_wh: tuple[int, int]
-    flipped: bool
+class _Tuned(NamedTuple):
+    model: nn.Module
+    tuning: Tuning
+    folded: bool
+    resizer: Resizer | None
 
 
-@dataclass(frozen=True)
-class Geometry:
-    """How a config's test pipeline sizes an image.
+class MMDetTeacher:
+    """Each speed-up is tried on `example`, a real image, when the model is loaded."""
 
-    Its resizing and padding steps are replaced by one resize. Padding goes to the next multiple of the
-    stride and not to a square, so an input's shape depends on its own image alone.
-    """
+    resizes = True
 
-    scale: tuple[int, int] | None
-    keep_ratio: bool
-    either_way: bool  # MMDetection's scale bounds the long and the short side; MMYOLO's, width and height
-    divisor: int
-    least_side: int  # for networks with unpadded convolutions
-    fill: tuple[int, ...]
+    def __init__(self, spec: TeacherSpec, limits: Limits, example: Frame, batch_size: int) -> None:
+        assert spec.cfg is not None and spec.checkpoint is not None
+        self.cfg, self.checkpoint, self.classes = spec.cfg, spec.checkpoint, spec.classes
+        self.limits, self.example, self.batch_size = limits, example, batch_size
+        self.mirrors = trains_on_mirror_images(self.cfg)
+        self.pipeline = StockPipeline(self.cfg, self.classes, example)
+        settings = portable([self.cfg.model, inference_leaf(self.cfg)["pipeline"], self.pipeline.prompts])
+        self.digest = digest([file_digest(self.checkpoint), settings, limits])
 
-    def content_wh(self, original_wh: tuple[int, int], size: float) -> tuple[int, int]:
-        """A whole `size` is the new length of the scale's long side; a float is a factor."""
-        width, height = original_wh
-        bounds = np.array(self.scale or (width, height), float)
-        bounds *= size / bounds.max() if isinstance(size, int) else size
-        if self.either_way:
-            bounds = np.sort(bounds)[:: -1 if width > height else 1]
-        if self.keep_ratio:
-            bounds = (bounds / (width, height)).min() * np.array([width, height])
-        return max(1, int(bounds[0] + 0.5)), max(1, int(bounds[1] + 0.5))
+    def zoom(self, size_wh: tuple[int, int], view: View) -> float:
+        return math.sqrt(math.prod(view_wh(self.pipeline, size_wh, view)) / math.prod(size_wh))
 
-    def zoom(self, original_wh: tuple[int, int], size: float) -> float:
-        return math.sqrt(math.prod(self.content_wh(original_wh, size)) / math.prod(original_wh))
+    def describe(self) -> str:
+        _, tuning, folded, resizer = self._tuned
+        return describe_speedups({**tuning.describe(), "folding": folded, "our resizing": resizer is not None})
 
-    def prepare(self, image: np.ndarray, size: float, flip: bool) -> Input:
-        height, width = image.shape[:2]
-        new_width, new_height = self.content_wh((width, height), size)
-        if (new_width, new_height) != (width, height):
-            image = cv2.resize(image, (new_width, new_height), interpolation=cv2.INTER_LINEAR)
-        if flip:
-            image = cv2.flip(image, 1)
-        below, right = (max(-side % self.divisor, self.least_side - side) for side in (new_height, new_width))
-        padded = cv2.copyMakeBorder(image, 0, below, 0, right, cv2.BORDER_CONSTANT, value=self.fill)
-        return Input(torch.from_numpy(padded), (new_width, new_height), (width, height), flip)
+    def predict(self, frames: Sequence[Frame], views: Sequence[View]) -> list[list[Detections]]:
+        model, tuning, _, resizer = self._tuned
+        records = list(map(self.pipeline.load, frames))
+        pixels = list(map(resizer.recolour, records)) if resizer else []
+        found = []
+        with torch.no_grad(), scope_of(self.cfg), tuned_features(model, tuning), varying_shapes():
+            for view in views:
+                if resizer and view != View():
+                    inputs = [resizer.prepare(image, view) for image in pixels]
+                else:
+                    inputs = [stock_input(self.pipeline, record, view) for record in records]
+                # An enlarged view gets smaller batches, so that it needs no more memory than the test size.
+                growth = max(1, view.size**2) if isinstance(view.size, float) else 1
+                found.append(_in_batches(model, inputs, math.ceil(self.batch_size / growth)))
+        return [list(own) for own in zip(*found)]
 
-
-class Predictor:
-    """A detector with BatchNorm folded, and the geometry and colour steps of its config's test pipeline."""
-
-    def __init__(self, cfg: Config, model: nn.Module) -> None:
-        pipeline = leaves(inference_loader(cfg).dataset)[0]["pipeline"]
-        self.device = next(model.parameters()).device
-        resize: dict = next((step for step in pipeline if "Resize" in type_name(step) and step.get("scale")), {})
-        scale = resize.get("scale")
-        keep_ratio = resize.get("keep_ratio", type_name(resize) != "Resize")
-        divisor = getattr(model.data_preprocessor, "pad_size_divisor", 1)
-        divisor = math.lcm(divisor, *(part.get("size_divisor") or 1 for part in dicts_in(pipeline)))
-        divisor, probe = self._working_divisor(model, math.lcm(divisor, 32))
-        sides = range(divisor, probe.shape[-1], divisor)
-        self.geometry = Geometry(
-            scale=(scale, scale) if isinstance(scale, int) else scale and tuple(scale),
-            keep_ratio=keep_ratio,
-            either_way=keep_ratio and type_name(resize) == "Resize",
-            divisor=divisor,
-            least_side=next((side for side in sides if _accepts(model, probe[..., :side, :side])), probe.shape[-1]),
-            fill=_fill(pipeline, model.data_preprocessor),
+    @cached_property
+    def _tuned(self) -> _Tuned:
+        model, record = (
+            load_detector(self.cfg, self.checkpoint, **self.limits._asdict()),
+            self.pipeline.load(self.example),
         )
-        others = [step for step in pipeline if not re.search("Load|Resize|Pad|Pack", type_name(step))]
-        self.colour_steps = Compose(others) if others else None
-        self.model = fold_batch_norm(model, probe).to(memory_format=torch.channels_last)
 
-    def _working_divisor(self, model: nn.Module, divisor: int) -> tuple[int, torch.Tensor]:
-        """Necks that concatenate need sides that are multiples of their largest stride, which configs rarely state."""
-        while True:
-            side = divisor * (max(2, 256 // divisor) + 1)
-            probe = torch.linspace(0, 999, 3 * side * side, device=self.device).sin().view(1, 3, side, side)
-            if divisor >= 256 or _accepts(model, probe):  # a fault of another kind shows when the probe is next used
-                return divisor, probe
-            divisor *= 2
+        def predict(model: nn.Module) -> Detections:
+            return _detect(model, [stock_input(self.pipeline, record, View())])[0]
 
-    def recolour(self, image: np.ndarray) -> np.ndarray:
-        if self.colour_steps is None:
-            return image
-        return self.colour_steps(dict(img=image.copy(), img_shape=image.shape[:2], ori_shape=image.shape[:2]))["img"]
+        def precise_enough(ours: Trace) -> bool:
+            return close(ours.features, stock.features, PRECISION_ERROR) and _finds(ours.result, stock.result)
 
-    def predict(self, inputs: Sequence[Input], batch_size: int) -> list[Detections]:
-        """Detections in each original image's pixels. Only inputs of one shape share a batch."""
-        by_shape = defaultdict(list)
-        for index, item in enumerate(inputs):
-            by_shape[item.pixels.shape].append(index)
-        found: dict[int, Detections] = {}
-        for indices in by_shape.values():
-            for start in range(0, len(indices), batch_size):
-                batch = indices[start : start + batch_size]
-                found.update(zip(batch, self._predict_batch([inputs[index] for index in batch])))
-        return [found[index] for index in range(len(inputs))]
-
-    @torch.no_grad()
-    def _predict_batch(self, inputs: list[Input]) -> list[Detections]:
-        pixels = torch.stack([item.pixels.to(self.device, non_blocking=True) for item in inputs]).permute(0, 3, 1, 2)
-        shapes = [item.content_wh[::-1] for item in inputs]
-        samples = [DetDataSample(metainfo=dict(img_shape=s, ori_shape=s, scale_factor=(1.0, 1.0))) for s in shapes]
-        with tuned_features(self.model), varying_shapes():
-            results = self.model.test_step(dict(inputs=pixels, data_samples=samples))
-        return [_to_original(detections_of(result), item) for result, item in zip(results, inputs)]
+        with scope_of(self.cfg), varying_shapes():
+            stock, folded, resizer = trace(model, STOCK, lambda: predict(model)), False, None
+            if stock.images is None:  # it has no features of its own to speed up
+                return _Tuned(model, STOCK, False, None)
+            # Whatever goes wrong on a faster path only rules that path out.
+            with suppress(Exception):
+                candidate = fold_batch_norm(model, stock.images)
+                ours = trace(candidate, STOCK, lambda: predict(candidate))
+                if close(ours.features, stock.features, LAYOUT_ERROR) and _finds(ours.result, stock.result):
+                    model, stock, folded = candidate, ours, True
+            with suppress(Exception), torch.no_grad():
+                candidate = Resizer.of(self.pipeline, model, record, lambda item: _detect(model, [item]))
+                resizer = candidate if candidate.shows_the_same(record) else None
+            return _Tuned(model, agreeing_tuning(model, lambda: predict(model), stock, precise_enough), folded, resizer)
 
 
-@torch.no_grad()
-def _accepts(model: nn.Module, images: torch.Tensor) -> bool:
-    try:
-        model.extract_feat(images)
-    except (RuntimeError, ValueError):
-        return False
-    return True
+def _in_batches(model: nn.Module, inputs: list[Input], batch_size: int) -> list[Detections]:
+    """Only inputs of one shape share a batch, so that no image's result depends on another's."""
+    by_shape = defaultdict(list)
+    for index, item in enumerate(inputs):
+        by_shape[item.pixels.shape].append(index)
+    found: dict[int, Detections] = {}
+    for indices in by_shape.values():
+        for start in range(0, len(indices), batch_size):
+            batch = indices[start : start + batch_size]
+            found.update(zip(batch, _detect(model, [inputs[index] for index in batch])))
+    return [found[index] for index in range(len(inputs))]
+
+
+def _detect(model: nn.Module, inputs: list[Input]) -> list[Detections]:
+    batch = dict(inputs=[item.pixels for item in inputs], data_samples=[item.sample for item in inputs])
+    return [item.to_original(detections_of(result)) for item, result in zip(inputs, model.test_step(batch))]
 
 
 def detections_of(result: DetDataSample) -> Detections:
-    found = result.pred_instances.numpy()
-    found = found[np.isfinite(found.bboxes).all(1)]  # sizes decoded with exp() can overflow
-    return Detections(found.bboxes.astype(np.float32), found.scores.astype(np.float32), found.labels.astype(np.int64))
+    found = result.pred_instances
+    boxes, scores, labels = (
+        values.cpu().numpy() for values in (found.bboxes.float(), found.scores.float(), found.labels)
+    )
+    finite = np.isfinite(boxes).all(1) & np.isfinite(scores)  # sizes decoded with exp() can overflow
+    return Detections(boxes, scores, labels.astype(np.int64))[finite]
 
 
-def _to_original(found: Detections, item: Input) -> Detections:
-    boxes = found.boxes
-    if item.flipped:
-        boxes[:, [0, 2]] = item.content_wh[0] - boxes[:, [2, 0]]
-    boxes *= np.tile(np.divide(item.original_wh, item.content_wh), 2)
-    boxes.clip(0, item.original_wh * 2, out=boxes)
-    return found[np.flatnonzero((boxes[:, 2:] > boxes[:, :2]).all(1))]
-
-
-def _fill(pipeline: list[dict], preprocessor: nn.Module) -> tuple[int, ...]:
-    """The pipeline's padding colour, or else the one that normalises to zero."""
-    for step in pipeline:
-        if "pad_val" in step:
-            value = step["pad_val"]["img"] if isinstance(step["pad_val"], dict) else step["pad_val"]
-            return tuple(np.full(3, value).round().astype(int).tolist())
-    mean = getattr(preprocessor, "mean", torch.zeros(3)).flatten().expand(3).round().int().tolist()
-    return tuple(mean[::-1] if getattr(preprocessor, "_channel_conversion", False) else mean)
+def _finds(ours: Detections, stock: Detections) -> bool:
+    """Whether most confident boxes of `stock` are among ours. Rounding may tip NMS or a cap the other way for a few."""
+    sure = stock[stock.scores >= max(0.2, stock.scores.max(initial=0) / 2)]
+    overlaps = bbox_overlaps(torch.from_numpy(sure.boxes), torch.from_numpy(ours.boxes)).numpy()
+    alike = (sure.labels[:, None] == ours.labels) & (np.abs(sure.scores[:, None] - ours.scores) < 0.1)
+    return bool(((overlaps > 0.5) & alike).any(1).sum() >= 0.6 * len(sure))

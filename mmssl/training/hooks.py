@@ -5,17 +5,20 @@ from __future__ import annotations
 import itertools
 import math
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 import torch
-from mmengine.hooks import EMAHook, Hook
+from mmengine.hooks import CheckpointHook, EMAHook, Hook
 from mmengine.runner import Runner
 
+from mmssl.checkpoints.reading import read_checkpoint
 from mmssl.compat.runner import unwrap
 from mmssl.errors import MmsslError
 from mmssl.models.uncertain import sparing_uncertain_boxes
+from mmssl.ranks import on_first_rank
 from mmssl.registry import HOOKS
-from mmssl.training.stage_config import RESUME_FILE
+from mmssl.training.stage_config import CHOSEN_FILE, RESUME_FILE
 
 
 class Diverged(MmsslError):
@@ -68,10 +71,62 @@ class ResumeHook(Hook):
 
 
 @HOOKS.register_module()
+class SaveBestHook(CheckpointHook):
+    """The config's `save_best`, or its first key, as one file that holds its own score and so survives a resume."""
+
+    def before_train(self, runner: Runner) -> None:
+        file = Path(runner.work_dir, CHOSEN_FILE)
+        self.best = on_first_rank(lambda: read_checkpoint(file)["meta"]["score"] if file.exists() else None)
+
+    def after_train(self, runner: Runner) -> None:
+        pass
+
+    def after_train_epoch(self, runner: Runner) -> None:
+        pass
+
+    def after_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None) -> None:
+        pass
+
+    def after_val_epoch(self, runner: Runner, metrics: dict[str, float]) -> None:
+        if not metrics:
+            return
+        if "auto" in self.key_indicators:
+            self._init_rule(self.rules, [next(iter(metrics))])
+        if (key := self.key_indicators[0]) not in metrics:
+            raise MmsslError(f"save_best is {key!r}, but validation gives {', '.join(metrics)}.")
+        # Of equal scores the later wins, or a model that still scores 0 would keep its first weights.
+        if self.best is None or not self.is_better_than[key](self.best, metrics[key]):
+            self.best = float(metrics[key])
+            meta = dict(epoch=runner.epoch, iter=runner.iter, score=self.best)
+            runner.save_checkpoint(
+                runner.work_dir, CHOSEN_FILE, save_optimizer=False, save_param_scheduler=False, meta=meta
+            )
+
+
+@HOOKS.register_module()
+class ExactStepsHook(Hook):
+    """Ends a baseline where its round ended, whatever early stopping makes of its own scores."""
+
+    priority = "LOWEST"
+
+    def __init__(self, steps: int) -> None:
+        self.steps = steps
+
+    def before_train(self, runner: Runner) -> None:
+        runner.train_loop.stop_training = runner.iter >= self.steps
+
+    def after_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None) -> None:
+        runner.train_loop.stop_training = runner.iter + 1 >= self.steps
+
+    def after_val_epoch(self, runner: Runner, metrics: Any = None) -> None:
+        self.before_train(runner)
+
+
+@HOOKS.register_module()
 class DivergenceHook(Hook):
     """Stops a stage whose loss has exploded, or whose weights are no longer numbers."""
 
-    PATIENCE = 20  # fp16 may overflow now and then
+    PATIENCE, PATIENCE_AT_THE_END = 20, 3  # steps in a row, since fp16 may overflow now and then
 
     def __init__(self, stage: str) -> None:
         self.stage, self.limit, self.bad_steps = stage, math.inf, 0
@@ -81,7 +136,7 @@ class DivergenceHook(Hook):
         self.bad_steps = 0 if loss < self.limit else self.bad_steps + 1
         if self.limit == math.inf and loss < math.inf:
             self.limit = 1000 * max(loss, 1)
-        if self.bad_steps >= self.PATIENCE or (self.bad_steps and self.is_last_train_iter(runner)):
+        if self.bad_steps >= (self.PATIENCE_AT_THE_END if self.is_last_train_iter(runner) else self.PATIENCE):
             raise Diverged(self.stage, f"the loss is {loss:.3g} at step {runner.iter + 1}")
 
     def before_save_checkpoint(self, runner: Runner, checkpoint: dict) -> None:

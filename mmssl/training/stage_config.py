@@ -4,93 +4,120 @@ from __future__ import annotations
 
 import copy
 import math
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config, ConfigDict
 
-from mmssl.compat.config_tree import dicts_in, type_name
-from mmssl.io.digest import digest
-from mmssl.mmconfig.datasets import configured_ious, inference_loader, keep_meta, leaves, our_leaf
-from mmssl.plan import INNER_LOOP_KEYS, Options, Stage
-from mmssl.training.schedule import Schedule, is_epoch_based, own_schedule, schedule_of_steps, stretch
+from mmssl.compat.config_tree import type_name
+from mmssl.io.records import Annotations
+from mmssl.mmconfig.loading import copy_config, scope_of
+from mmssl.mmconfig.model import skip_pretrained
+from mmssl.mmconfig.pipelines import inference_leaf, leaves
+from mmssl.mmconfig.stretch import is_epoch_based, stretch
+from mmssl.plan import INNER_LOOP_KEYS, RunOptions, Stage
+from mmssl.training.schedule import Schedule, own_schedule, schedule_of_steps
+from mmssl.training.stage_data import training_set, validate_on
 
-RESUME_FILE = "resume.pth"
+RESUME_FILE, CHOSEN_FILE = "resume.pth", "save_best.pth"
 
 
-def _single_leaf(dataset: dict, classes: tuple[str, ...]) -> tuple[ConfigDict, int]:
-    """The user's wrappers around one data set of ours, and the factor by which they made an epoch longer.
+@dataclass
+class Launch:
+    """What is known of a stage only when it is about to train.
 
-    Concatenation and repetition go, since the stage's sampler does their work and pipeline switches
-    cannot reach through them.
+    Args:
+        folder: It holds `inputs/labeled.json`, `inputs/holdout.json` and, for a round, `inputs/pseudo.json`.
+        own: The length that the user's config was written for.
+        stop_at: The steps after which it ends, where another stage has set them.
     """
-    if "datasets" in dataset:
-        return _single_leaf(dataset["datasets"][0], classes)
-    if "dataset" not in dataset:
-        return our_leaf(dataset, "", classes), 1
-    inner, times = _single_leaf(dataset["dataset"], classes)
-    if type_name(dataset) == "RepeatDataset":
-        return inner, times * dataset["times"]
-    return ConfigDict({**dataset, "dataset": inner}), times
 
-
-def scoring_loader(cfg: Config, ann_file: Path, classes: tuple[str, ...]) -> ConfigDict:
-    loader = copy.deepcopy(inference_loader(cfg))
-    loader.dataset = our_leaf(leaves(loader.dataset)[0], str(ann_file), classes)
-    loader.dataset.test_mode = True
-    keep_meta(loader.dataset.pipeline, "img_id")
-    loader.update(sampler=dict(type="DefaultSampler", shuffle=False, round_up=False), drop_last=False)
-    return loader
+    folder: Path
+    schedule: Schedule
+    own: Schedule
+    initial_weights: str | None
+    resume: bool = False
+    stop_at: int | None = None
 
 
 class StageRecipe:
-    """The user's config as one stage sees it, before its files and length are known."""
+    """A detector's config as one stage sees it, before its files and length are known.
 
-    def __init__(self, cfg: Config, options: Options, stage: Stage, classes: tuple[str, ...]) -> None:
-        self.options, self.stage, self.classes = options, stage, classes
-        self.overrides = {} if stage.kind == "teacher" else options.round_overrides or {}
-        self.cfg = Config(copy.deepcopy(cfg.to_dict()))
+    Args:
+        guest: Whether the config is a teacher's own, and so names other images than the run's.
+        own_validation: Whether its val_dataloader and evaluator stay as they are.
+    """
+
+    def __init__(
+        self,
+        cfg: Config,
+        options: RunOptions,
+        stage: Stage,
+        classes: tuple[str, ...],
+        seed: int,
+        guest: bool = False,
+        own_validation: bool = False,
+    ) -> None:
+        self.options, self.stage, self.classes, self.seed = options, stage, classes, seed
+        self.own_validation, self.is_round = own_validation, stage.start is not None
+        self.overrides = (options.round_overrides or {}) if self.is_round else {}
+        self.cfg = copy_config(cfg)
         self.cfg.pop("written_for", None)
         self.cfg.train_cfg = {key: cfg.train_cfg[key] for key in INNER_LOOP_KEYS if cfg.train_cfg.get(key) is not None}
-        self.cfg.train_dataloader.dataset, self.repeats = _single_leaf(self.cfg.train_dataloader.dataset, classes)
+        with scope_of(cfg):
+            self.data = training_set(self.cfg.train_dataloader.dataset, classes, first_only=guest)
+        self.cfg.train_dataloader.dataset = self.data.dataset
         self.cfg.merge_from_dict(copy.deepcopy(self.overrides))
-        self.seed = (cfg.get("randomness") or {}).get("seed") or 0
 
-    def steps_per_pass(self, images: int, world_size: int) -> int:
-        return math.ceil(images * self.repeats / (self.cfg.train_dataloader.get("batch_size", 1) * world_size))
+    def schedules(
+        self, images: Annotations, pseudo: int, labeled: Annotations, ranks: int
+    ) -> tuple[Schedule, Schedule]:
+        """The stage's length on its `images`, and that of the config's own run on all that are `labeled`.
 
-    def schedule(self, images: int, all_labeled: int, world_size: int) -> Schedule:
-        """A teacher keeps the config's epochs. A round by default has the steps of the config's own run."""
-        per_pass = self.steps_per_pass(images, world_size)
-        if self.stage.kind == "teacher":
-            return own_schedule(self.cfg, per_pass)
-        own = own_schedule(self.cfg, self.steps_per_pass(all_labeled, world_size))
+        A teacher keeps the config's epochs. A round by default has the steps of the config's own run.
+        """
+        per_pass = self._steps_per_pass(images, pseudo, ranks)
+        own = own_schedule(self.cfg, self._steps_per_pass(labeled, 0, ranks))
+        if not self.is_round:
+            return own_schedule(self.cfg, per_pass), own
         if epochs := self.options.round_epochs:
-            return Schedule(epochs * per_pass, per_pass if is_epoch_based(self.cfg) else epochs * per_pass)
-        return schedule_of_steps(self.options.round_steps, own) if self.options.round_steps else own
+            return Schedule(epochs * per_pass, per_pass if is_epoch_based(self.cfg) else epochs * per_pass), own
+        return schedule_of_steps(self.options.round_steps, own) if self.options.round_steps else own, own
 
-    def fingerprint(self) -> dict[str, str]:
-        """The settings that shape the stage's result, by the names that users know. The launcher's are left out."""
-        cfg, loader = self.cfg, self.cfg.train_dataloader
+    def _steps_per_pass(self, images: Annotations, pseudo: int, ranks: int) -> int:
+        count, parts = len(images.images), self.data.parts
+        if parts:
+            count = sum(parts[part]["times"] for image in images.images for part in image.extras["parts"])
+        return math.ceil(
+            (count + pseudo) * self.data.repeats / (self.cfg.train_dataloader.get("batch_size", 1) * ranks)
+        )
+
+    def settings(self) -> dict[str, Any]:
+        """Those that shape the stage's result, by the names that users know. The launcher's are left out."""
+        cfg, loader, habits = self.cfg, self.cfg.train_dataloader, dict(self.data.habits)
+        habits["sampled_by"] = habits.get("sampled_by", {}).get("type")
+        watched = self._save_best() or "monitor" in str([cfg.get("custom_hooks"), cfg.get("param_scheduler")])
         settings = {
             **{key: cfg.get(key) for key in ("model", "optim_wrapper", "param_scheduler", "custom_hooks")},
             "default_hooks.param_scheduler": cfg.get("default_hooks", {}).get("param_scheduler"),
             "auto_scale_lr": (cfg.get("auto_scale_lr") or {}).get("enable") and cfg.auto_scale_lr,
             "training pipeline": loader.dataset,
-            "test pipeline": leaves(inference_loader(cfg).dataset)[0].get("pipeline"),
+            "training sets": [self.data.parts, habits, loader.get("batch_sampler"), loader.get("collate_fn")],
+            "test pipeline": inference_leaf(cfg).get("pipeline"),
             "batch size": loader.get("batch_size"),
-            "length": [cfg.train_cfg.get("max_epochs"), cfg.train_cfg.get("max_iters"), self.repeats],
+            "length": [cfg.train_cfg.get("max_epochs"), cfg.train_cfg.get("max_iters"), self.data.repeats],
+            "save_best": self._save_best(),
+            "val_interval": watched and cfg.train_cfg.get("val_interval"),
             "seed": self.seed,
         }
-        if self.stage.kind != "teacher":
+        if self.is_round:
             settings["length of a round"] = [self.options.round_steps, self.options.round_epochs]
-        return {name: digest(_portable(value)) for name, value in settings.items()}
+        return settings
 
-    def build(
-        self, folder: Path, schedule: Schedule, own: Schedule, initial_weights: str | None, pseudo: bool
-    ) -> Config:
-        """The config for a stock Runner. `own` is the length that the user's config was written for."""
-        cfg = copy.deepcopy(self.cfg)
+    def build(self, launch: Launch) -> Config:
+        """The config for a stock Runner."""
+        cfg, folder, schedule, own = copy.deepcopy(self.cfg), launch.folder, launch.schedule, launch.own
         by_epoch = is_epoch_based(cfg)
         epoch_ratio = schedule.epochs / own.epochs if by_epoch else 1
         stretch(cfg, epoch_ratio, schedule.steps / own.steps, schedule.steps_per_epoch)
@@ -99,9 +126,11 @@ class StageRecipe:
         cfg.work_dir, cfg.experiment_name = str(folder), self.stage.name.replace("/", "_")
 
         # A stage either resumes itself or loads initial weights: with both, a Runner trains zero steps.
-        cfg.resume = (folder / RESUME_FILE).exists()
-        cfg.load_from = str(folder / RESUME_FILE) if cfg.resume else initial_weights
-        if cfg.resume or self.stage.kind != "teacher":
+        cfg.resume, cfg.load_from = (
+            launch.resume,
+            str(folder / RESUME_FILE) if launch.resume else launch.initial_weights,
+        )
+        if launch.resume or self.is_round:
             skip_pretrained(cfg.model)
         seed = self.seed * 1000 + self.stage.number + 100 * (self.stage.kind != "teacher")
         cfg.randomness = {**(cfg.get("randomness") or {}), "seed": seed % 2**31}
@@ -116,33 +145,36 @@ class StageRecipe:
         )
         loader.pop("num_batch_per_epoch", None)
         leaves(loader.dataset)[0].update(
+            self.data.habits,
             ann_file=str(folder / "inputs" / "labeled.json"),
-            pseudo_file=str(folder / "inputs" / "pseudo.json") if pseudo else None,
+            pseudo_file=str(folder / "inputs" / "pseudo.json") if self.stage.teachers else None,
             labeled_share=self.options.labeled_share,
-            oversample_rare=self.options.oversample_rare and self.stage.kind != "teacher",
+            oversample_rare=self.options.oversample_rare and self.is_round,
             mark_uncertain=True,
+            parts=self.data.parts,
         )
         self._set_validation(cfg, folder, schedule.epochs if by_epoch else schedule.steps)
-        self._set_hooks(cfg)
+        self._set_hooks(cfg, launch.stop_at)
         return cfg
 
     def _set_validation(self, cfg: Config, folder: Path, length: int) -> None:
-        holdout = folder / "inputs" / "holdout.json"
-        # Every stage is scored when it ends; this is only for the curve on the way.
-        if (
-            cfg.get("val_cfg") is not None
-            and cfg.train_cfg.get("val_interval", 1 if is_epoch_based(cfg) else 1000) < length
-        ):
-            cfg.val_evaluator = dict(type="mmssl.PerClassIoUMetric", ann_file=str(holdout), ious=configured_ious(cfg))
-            cfg.val_dataloader = scoring_loader(cfg, holdout, self.classes)
-            cfg.val_dataloader.sampler.round_up = True
-        else:
+        """Every stage is scored when it ends. This is for the curve on the way, and for whatever watches it."""
+        interval = cfg.train_cfg.get("val_interval", 1 if is_epoch_based(cfg) else 1000)
+        if cfg.get("val_cfg") is None or (interval >= length and not cfg.train_cfg.get("dynamic_intervals")):
             cfg.test_dataloader = cfg.get("test_dataloader") or cfg.get("val_dataloader")
             cfg.test_evaluator = cfg.get("test_evaluator") or cfg.get("val_evaluator")
             cfg.test_cfg = cfg.get("test_cfg") or dict(type="TestLoop")
             cfg.val_cfg = cfg.val_dataloader = cfg.val_evaluator = None
+        elif not self.own_validation:
+            with scope_of(cfg):
+                validate_on(cfg, folder / "inputs" / "holdout.json", self.classes)
 
-    def _set_hooks(self, cfg: Config) -> None:
+    def _save_best(self) -> dict[str, Any]:
+        stock = self.cfg.get("default_hooks", {}).get("checkpoint") or {}
+        keys = ("save_best", "rule", "greater_keys", "less_keys") if stock.get("save_best") else ()
+        return {key: stock[key] for key in keys if key in stock}
+
+    def _set_hooks(self, cfg: Config, stop_at: int | None) -> None:
         hooks = cfg.setdefault("default_hooks", ConfigDict())
         stock = hooks.get("checkpoint") or {}
         interval = 1000 if stock.get("by_epoch", True) or stock.get("interval", 0) < 1 else min(stock["interval"], 1000)
@@ -152,24 +184,9 @@ class StageRecipe:
             dict(type="mmssl.UncertainBoxHook", num_classes=len(self.classes)),
             dict(type="mmssl.DivergenceHook", stage=self.stage.name),
         ]
-        if self.stage.kind == "round" and self.options.labeled_finish:
+        if self.stage.teachers and self.options.labeled_finish:
             cfg.custom_hooks.append(dict(type="mmssl.LabeledFinishHook", share=self.options.labeled_finish))
-
-
-def skip_pretrained(model: dict) -> None:
-    """Nothing needs downloading for a model whose weights are about to be loaded."""
-    for part in list(dicts_in(model)):
-        if any(init.get("type") == "Pretrained" for init in dicts_in(part.get("init_cfg"))):
-            part["init_cfg"] = None
-        if part.get("pretrained"):
-            part["pretrained"] = None if isinstance(part["pretrained"], str) else False
-
-
-def _portable(value: Any) -> Any:
-    """A setting without what differs from launcher to launcher or changes no result."""
-    if isinstance(value, dict):
-        skipped = ("_scope_", "use_syncbn", "with_cp", "cache_mb")
-        return {str(key): _portable(item) for key, item in value.items() if key not in skipped}
-    if isinstance(value, list | tuple):
-        return list(map(_portable, value))
-    return "BN" if value == "SyncBN" else value
+        if self._save_best():
+            cfg.custom_hooks.append(dict(type="mmssl.SaveBestHook", **self._save_best()))
+        if stop_at:
+            cfg.custom_hooks.append(dict(type="mmssl.ExactStepsHook", steps=stop_at))

@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 from mmssl.cli import eval as command
+from mmssl.cli.main import main
 from mmssl.errors import MmsslError
 
 CAR = {"image_id": "img_a", "category_id": 7, "bbox": [0, 0, 100, 10]}
@@ -92,3 +93,22 @@ def test_the_process_loads_nothing_slow(run):
     imports = subprocess.run(process, check=True, capture_output=True, text=True).stderr.split()
     assert "numpy" in imports
     assert not {"torch", "mmengine", "numba", "scipy"} & set(imports)
+
+
+@pytest.mark.parametrize(
+    ("stems", "named"),
+    [(["1", "10", "2"], True), (["b", "c", "a"], False), (["7", "8", "9"], False), (["1", "10", "2"], False)],
+)
+def test_results_find_a_yolo_sets_images_by_name_or_stem(tmp_path, capsys, stems, named):
+    records = []
+    for number, stem in enumerate(stems):
+        Image.new("RGB", (100, 100)).save(tmp_path / f"{stem}.jpg")
+        (tmp_path / f"{stem}.txt").write_text(f"0 {0.1 + 0.3 * number} 0.1 0.2 0.2")
+        record = dict(
+            image_id=int(stem) if stem.isdigit() else stem, category_id=0, bbox=[30 * number, 0, 20, 20], score=1
+        )
+        records.append(record | ({"file_name": f"{stem}.jpg"} if named else {}))
+    (tmp_path / "set.yaml").write_text("val: .\nnames: [a]")
+    (tmp_path / "found.json").write_text(json.dumps(records))
+    main(["eval", str(tmp_path / "set.yaml"), str(tmp_path / "found.json"), "--json"])
+    assert json.loads(capsys.readouterr().out)["mAP"] == 1

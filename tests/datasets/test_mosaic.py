@@ -73,7 +73,7 @@ def test_the_cache_keeps_to_its_budget_and_never_blurs(tmp_path):
     path, cache = Squares(tmp_path).path, ImageCache(0.3)
     assert cache.read(path, 0.5)[1].shape == (240, 320, 3)
     assert cache.read(path, 0.6)[1].shape == (480, 640, 3)
-    assert cache.read(path, 0.1)[1] is cache.read(path, 0.5)[1] and cache.room >= 0
+    assert cache.read(path, 0.1)[1] is cache.read(path, 0.5)[1] and cache.budget - cache.used >= 0
 
 
 def test_colour_jitter_equals_mmyolos():
@@ -86,3 +86,15 @@ def test_colour_jitter_equals_mmyolos():
         np.random.seed(seed)
         difference = np.abs(ours.astype(int) - YOLOv5HSVRandomAug()(dict(img=image.copy()))["img"])
         assert difference.mean() < 1.5 and difference.max() <= 12  # it truncates where we round
+
+
+def test_transforms_and_workers_share_one_budget_for_decoded_images(scenes, monkeypatch):
+    from types import SimpleNamespace
+
+    from mmssl.datasets import mosaic, tiles
+
+    first, second = mosaic.FastMosaic(cache_mb=0.6), mosaic.CropMosaic(192, cache_mb=0.6)
+    monkeypatch.setattr(tiles, "get_worker_info", lambda: SimpleNamespace(num_workers=4))
+    for transform, file in zip([first, second] * 4, (scenes / "pool").iterdir()):
+        transform.cache.read(str(file), 1)
+    assert first.cache is second.cache and len(first.cache.images) == 2  # of 72 kB each

@@ -57,7 +57,7 @@ def test_stands_in_for_coco_metric(scene, from_file, options):
     ours = evaluate(metric, truth, detections)
     assert {key: ours[key] for key in theirs} == pytest.approx(theirs, abs=5e-4)
     expected = score(truth, detections, {"car": 0.7})
-    assert (ours["coco/mAP"], ours["coco/car_AP"]) == (expected["mAP"], expected["classes"]["car"]["mAP"])
+    assert (ours["coco/mAP"], ours["coco/car_AP"]) == (expected.mAP, expected.classes["car"].mAP)
     assert "coco/none_AP" not in ours
     assert evaluate(metric, truth, detections) == ours
 
@@ -65,7 +65,7 @@ def test_stands_in_for_coco_metric(scene, from_file, options):
 def test_scores_only_the_images_given_with_classes_by_name(scene):
     truth, detections, path = scene
     del truth.images[2:]
-    expected = score(truth, detections)["mAP"]
+    expected = score(truth, detections).mAP
     for found in detections.values():
         found.labels[:] = 2 - found.labels
     assert evaluate(PerClassIoUMetric(path), truth, detections, ("None", "Bus", "Car"))["coco/mAP"] == expected

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec import to_builtins
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
@@ -25,21 +26,23 @@ def found(boxes, scores, label=0):
 
 def test_no_detections_score_zero_and_no_truth_is_an_error():
     zeros = {"mAP": 0, "AP": 0, "AP50": 0}
-    assert score(one_image([[0, 0, 9, 9]]), {}) == zeros | {"classes": {"car": {"iou": 0.5} | zeros}}
+    assert to_builtins(score(one_image([[0, 0, 9, 9]]), {})) == zeros | {"classes": {"car": {"iou": 0.5} | zeros}}
     with pytest.raises(MmsslError, match="no true box"):
         score(one_image([]), found([[0, 0, 9, 9]], [1]))
 
 
 def test_each_class_has_its_own_iou():
     truth, detections = one_image([[0, 0, 100, 10]]), found([[0, 0, 62, 10]], [0.9])
-    assert score(truth, detections, {"Car": 0.7})["classes"] == {"car": {"iou": 0.7, "mAP": 0, "AP": 0.3, "AP50": 1}}
-    assert score(truth, detections, {"bus": 0.7})["mAP"] == 1
+    assert to_builtins(score(truth, detections, {"Car": 0.7}).classes) == {
+        "car": {"iou": 0.7, "mAP": 0, "AP": 0.3, "AP50": 1}
+    }
+    assert score(truth, detections, {"bus": 0.7}).mAP == 1
 
 
 def test_no_cap_on_detections():
     boxes = [[x, 0, x + 5.1, 5.1] for x in range(0, 9000, 6)]
     scores = score(one_image(boxes), found(boxes, np.linspace(0.1, 1, len(boxes))), 1.0)
-    assert (scores["mAP"], scores["AP"]) == (1, 1)
+    assert (scores.mAP, scores.AP) == (1, 1)
 
 
 def test_matches_tell_hits_duplicates_and_crowds_apart():
@@ -76,7 +79,7 @@ def test_equal_to_pycocotools(make_scene, tmp_path_factory, seed, car, most):
         for name, ap in aps.items()
         if ap[0] >= 0
     }
-    scores = score(truth, detections, {"car": car})
+    scores = to_builtins(score(truth, detections, {"car": car}))
     assert scores["classes"] == {name: pytest.approx(own, abs=1e-9) for name, own in expected.items()}
     for key in ("mAP", "AP", "AP50"):
         assert scores[key] == pytest.approx(np.mean([own[key] for own in expected.values()]), abs=1e-9)

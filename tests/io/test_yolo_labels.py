@@ -30,6 +30,7 @@ def data(tmp_path, save_image):
         ("path: /content/elsewhere\ntrain: train\\images\\\nnames:\n  1: bus\n  0: car", BOX),
         ("path: train\ntrain: [images]\nnames: [Car, Bus]", BOX),
         ("train: D:\\sets\\roads\\train\\images\nnames: [car, bus]", BOX),
+        ("Train: train/images\ntest: null\nnames: [car, bus]", BOX),
         ("train: list.txt\nnames: [car, bus]", BOX),
         ("\ufeff" + YAML.replace("\n", "\r\n"), "\ufeff\r\n1.0\t0.2  2.5e-1 .2 0.25 \r\n\r\n"),
         (YAML, "1 0.1 0.125 0.3 0.125 0.2 0.375"),
@@ -49,6 +50,28 @@ def test_fractions_are_of_the_upright_image(data, save_image):
     path = data()
     save_image("train/images/a.1.jpg", orientation=6)
     np.testing.assert_allclose(read_annotations(path).images[0].boxes, [[4, 12.5, 12, 37.5]])
+
+
+def test_what_ultralytics_accepts(data):
+    path = data("train: train/images\nvalidation: train/images\ntest: null\nnc: 2", BOX + BOX)
+    read = read_annotations(path, split="test")
+    assert read.classes == ("class_0", "class_1") and len(read.images[0].boxes) == 1
+    assert read.repairs["repeated label rows dropped"] == 1
+
+
+def test_darknets_files_give_the_same(data, tmp_path):
+    expected = read_annotations(data())
+    (tmp_path / "obj.names").write_text("car\r\nbus\r\n")
+    (tmp_path / "obj.data").write_text("classes = 2\ntrain = data/list.txt\nnames = data/obj.names\nbackup = backup/")
+    read = read_annotations(tmp_path / "obj.data")
+    assert read.classes == expected.classes and read.images[0].boxes.tolist() == expected.images[0].boxes.tolist()
+
+
+def test_path_may_be_meant_from_the_working_folder(data, tmp_path, monkeypatch):
+    (tmp_path / "yolov5/data").mkdir(parents=True)
+    data("path: ../train\ntrain: images\nnames: [car, bus]").rename(tmp_path / "yolov5/data/set.yaml")
+    monkeypatch.chdir(tmp_path / "yolov5")
+    assert len(read_annotations("data/set.yaml").images) == 2
 
 
 def test_names_stay_text(data):

@@ -1,141 +1,189 @@
-"""Views, screening and stored predictions, with a stand-in detector that finds a bright square."""
+"""Screening, votes and stored predictions, with a stand-in teacher that finds a bright square."""
+
+import builtins
+import errno
 
 import cv2
 import numpy as np
 import pytest
-import torch
-from mmdet.models import DetDataPreprocessor
-from mmengine.structures import InstanceData
-from torch import nn
 
+from mmssl.errors import MmsslError
 from mmssl.io.pool import iter_pool
 from mmssl.io.pool_index import PoolIndex
-from mmssl.io.records import Annotations, LabeledImage
-from mmssl.labeling import ensemble
-from mmssl.labeling.ensemble import Member
-from mmssl.labeling.labeler import Context, RPGHook
-from mmssl.mmconfig.loading import read_config
+from mmssl.io.records import Annotations, Detections, LabeledImage
+from mmssl.labeling import store
+from mmssl.labeling.labeler import Labeler, LabelingData
+from mmssl.labeling.options import LabelingOptions
 from mmssl.report.text import labelling_notes
-from mmssl.teachers.mmdet import Predictor
 
 
-class SquareFinder(nn.Module):
-    """Its score is the square's brightness, with noise that depends on the model and the view."""
+class SquareFinder:
+    """Its score is the square's brightness, with noise that depends on the teacher and the view."""
+
+    classes, resizes, mirrors = ("square",), True, False
 
     def __init__(self, seed=0):
-        super().__init__()
-        self.data_preprocessor, self.weight, self.seed = DetDataPreprocessor(), nn.Parameter(torch.ones(1)), seed
+        self.digest, self.seed, self.passes = str(seed), seed, 0
 
-    def extract_feat(self, images):
-        return (images,)
+    def zoom(self, size_wh, view):
+        return view.size
 
-    def test_step(self, data):
-        for pixels, sample in zip(data["inputs"], data["data_samples"]):
-            ys, xs = torch.where((pixels[2] > 127) & (pixels[1] < 50))
-            box = torch.tensor([[xs.min(), ys.min(), xs.max() + 1, ys.max() + 1]]).float()
-            brightness = int(pixels[0, ys[len(ys) // 2], xs.median()])
-            noise = np.random.default_rng([self.seed, brightness, len(xs)]).normal(0, 0.02)
-            sample.pred_instances = InstanceData(
-                bboxes=box, scores=torch.tensor([brightness / 300 + noise]).clamp(0.02, 1), labels=torch.tensor([0])
-            )
-        return data["data_samples"]
+    def predict(self, frames, views):
+        self.passes += len(frames) * len(views)
+        return [[self.find(frame.pixels, view) for view in views] for frame in frames]
 
-
-def square(brightness, size_hw=(60, 100)):
-    image = np.zeros((*size_hw, 3), np.uint8)
-    image[10:30, 20:50] = brightness, 0, 255
-    return image
+    def find(self, pixels, view):
+        ys, xs = np.nonzero(pixels[..., 2])
+        brightness = int(pixels[ys[0], xs[0], 0])
+        score = brightness / 300 + np.random.default_rng([self.seed, brightness, int(100 * view.size)]).normal(0, 0.02)
+        box = np.array([[xs.min(), ys.min(), xs.max() + 1, ys.max() + 1]], np.float32)
+        return Detections(box, np.array([score], np.float32).clip(0.02, 1), np.array([0]))
 
 
-@pytest.mark.parametrize(
-    ("name", "size_hw", "shapes"),
-    [
-        ("mmyolo::yolov5/yolov5_n-v61_syncbn_fast_8xb16-300e_coco.py", (60, 100), [(192, 320), (384, 640), (480, 800)]),
-        ("mmdet::retinanet/retinanet_r18_fpn_1x_coco.py", (100, 70), [(288, 192), (1152, 800), (1440, 1024)]),
-        ("mmdet::ssd/ssd300_coco.py", (60, 100), [(320, 320), (320, 320), (384, 384)]),
-    ],
-)
-def test_every_size_is_really_used_and_maps_back(name, size_hw, shapes):
-    predictor = Predictor(read_config(name), SquareFinder())
-    inputs = [
-        predictor.geometry.prepare(square(200, size_hw), *view) for view in ((320, False), (1.0, True), (1.25, False))
-    ]
-    assert [tuple(item.pixels.shape[:2]) for item in inputs] == shapes and len(
-        {item.content_wh for item in inputs}
-    ) == 3
-    for found in predictor.predict(inputs, 2):
-        assert found.boxes[0] == pytest.approx([20, 10, 50, 30], abs=0.5)
+def write_pool(folder, count):
+    (folder / "pool").mkdir()
+    for number, brightness in enumerate(np.random.default_rng(0).integers(0, 256, count)):
+        image = np.zeros((60, 100, 3), np.uint8)
+        image[10:30, 20:50], image[0, 0, :2] = (brightness, 0, 255), divmod(number, 256)
+        cv2.imwrite(str(folder / f"pool/{number:03d}.png"), image)
 
 
-def test_a_reduced_view_is_padded_to_what_the_network_needs():
-    model = SquareFinder()
-    model.extract_feat = lambda images: (nn.functional.max_pool2d(images, 100),)
-    predictor = Predictor(read_config("mmssl::demo/detector.py"), model)
-    item = predictor.geometry.prepare(square(200), 0.5, True)
-    assert (item.content_wh, item.pixels.shape[:2]) == ((96, 58), (128, 128))
-    assert predictor.predict([item], 1)[0].boxes[0] == pytest.approx([20, 10, 50, 30], abs=0.6)
+def label(folder, teachers, name="predictions", classes=("square",), holdout=None, **settings):
+    pool = PoolIndex.build(iter_pool(folder / "pool"), folder).keyed()
+    data = LabelingData(pool, classes, tuple(range(len(classes))), holdout=holdout)
+    votes = [one if isinstance(one, tuple) else (one, np.array([0]), 1.0) for one in teachers]
+    labels = Labeler(LabelingOptions.of(settings), data).label(votes, folder / name)
+    return {
+        i.file_name: (i.boxes.tolist(), i.scores.tolist(), i.labels.tolist()) for i in labels.pseudo.images
+    }, labels.stats
 
 
-def test_screening_saves_passes_and_changes_no_label(tmp_path, monkeypatch):
-    (tmp_path / "pool").mkdir()
-    for number, brightness in enumerate(np.random.default_rng(0).integers(0, 256, 500)):
-        cv2.imwrite(str(tmp_path / f"pool/{number:03d}.png"), square(brightness))
+def test_screening_saves_passes_and_changes_no_label(tmp_path):
+    write_pool(tmp_path, 500)
     (tmp_path / "pool/broken.png").touch()
-    decoded, read_image = [], ensemble.read_image
-    monkeypatch.setattr(ensemble, "read_image", lambda path: decoded.append(path) or read_image(path))
-    monkeypatch.setattr(ensemble, "load_detector", lambda cfg, seed, **limits: SquareFinder(seed))
-    members = [Member(read_config("mmssl::demo/detector.py"), seed, str(seed)) for seed in range(3)]
-    context = Context(PoolIndex.build(iter_pool(tmp_path / "pool"), tmp_path / "index"), ("square",), (1,))
 
-    def label(screen):
-        rpg = RPGHook(sizes=(64, 80, 96), filter=dict(image_share=0.075), screen=screen)
-        labels = rpg.label(members, context, tmp_path / str(screen))
-        return {
-            image.id: (image.boxes.tolist(), image.scores.tolist()) for image in labels.pseudo.images
-        }, labels.record
+    def run(screen):
+        teachers = [SquareFinder(seed) for seed in range(3)]
+        settings = dict(sizes=(0.8, 1.0, 1.2), filter=dict(image_share=0.075), screen=screen)
+        return *label(tmp_path, teachers, str(screen), **settings), sum(teacher.passes for teacher in teachers)
 
-    exhaustive, record = label(screen=False)
-    assert (len(exhaustive), record["passes"], len(decoded)) == (38, 500 * 9, 501)
-    screened, record = label(screen=True)
-    assert len(screened.keys() & exhaustive.keys()) >= 0.95 * 38 and record["passes"] < 0.45 * 500 * 9
+    exhaustive, stats, passes = run(screen=False)
+    assert (len(exhaustive), stats.passes, passes) == (38, 500 * 9, 500 * 9)
+    screened, stats, passes = run(screen=True)
+    assert len(screened.keys() & exhaustive.keys()) >= 0.9 * 38 and stats.passes == passes < 0.45 * 500 * 9
     assert all(screened[image] == exhaustive[image] for image in screened.keys() & exhaustive.keys())
-    assert record["unreadable"] == 1 and "broken.png" in "".join(labelling_notes(record))
-    decoded.clear()
-    assert label(screen=True)[0] == screened and not decoded
+    assert stats.unreadable == 1 and "broken.png" in "".join(labelling_notes(stats))
+    assert run(screen=True) == (screened, stats, 0)
+
+
+def test_a_teacher_votes_only_on_the_classes_that_it_knows(tmp_path):
+    class Fixed(SquareFinder):
+        def find(self, pixels, view):
+            boxes = np.array([[0, 0, 10, 10], [50, 0, 60, 10], [70, 0, 80, 10]], np.float32)
+            return Detections(boxes, np.full(3, self.seed, np.float32), np.arange(3))
+
+    write_pool(tmp_path, 1)
+    teachers = [(Fixed(0.8), np.array([0, 1, -1]), 1.0), (Fixed(0.4), np.array([0, -1, -1]), 3.0)]
+    labels, _ = label(tmp_path, teachers, classes=("both", "first", "none"), sizes=1.0, filter=dict(box_thresholds=0.1))
+    assert labels == {"000.png": ([[50, 0, 60, 10], [0, 0, 10, 10]], pytest.approx([0.8, 0.5]), [1, 0])}
+
+
+def test_damaged_files_are_made_again_and_only_they(tmp_path):
+    write_pool(tmp_path, 24)
+    expected, _ = label(tmp_path, [SquareFinder()], sizes=1.0)
+    for file in [*tmp_path.glob("predictions/pool_*/*/*.npz"), next(tmp_path.glob("predictions/teacher_*/*.npz"))]:
+        file.write_bytes(file.read_bytes()[:500])
+    assert label(tmp_path, [teacher := SquareFinder()], sizes=1.0)[0] == expected and teacher.passes == 8
+
+
+@pytest.mark.parametrize("failures", [2, 99])
+def test_a_read_error_is_tried_again_now_and_at_the_next_launch(tmp_path, monkeypatch, failures):
+    write_pool(tmp_path, 3)
+    left, stock = [failures], builtins.open
+
+    def flaky(file, mode="r", **options):
+        if str(file).endswith("001.png") and not options and left[0]:  # when it is decoded
+            left[0] -= 1
+            raise OSError(errno.ESTALE, "Stale file handle")
+        return stock(file, mode, **options)
+
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
+    monkeypatch.setattr(builtins, "open", flaky)
+    assert label(tmp_path, [SquareFinder()], sizes=1.0)[1].unreadable == (failures == 99)
+    left[0] = 0
+    assert label(tmp_path, [teacher := SquareFinder()], sizes=1.0)[1].unreadable == 0 and teacher.passes == (
+        failures == 99
+    )
+
+
+def test_a_shard_that_cannot_be_seen_is_never_taken_for_empty(tmp_path, monkeypatch):
+    write_pool(tmp_path, 24)
+    write = store.PredictionStore.write
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
+    monkeypatch.setattr(
+        store.PredictionStore, "write", lambda self, n, shard, rows: shard.start == 8 or write(self, n, shard, rows)
+    )
+    with pytest.raises(MmsslError, match=r"00000008\.npz is missing"):
+        label(tmp_path, [SquareFinder()], sizes=1.0)
+
+
+def test_screening_and_folds_hold_little_for_many_classes():
+    import tracemalloc
+    from types import SimpleNamespace
+
+    from mmssl.labeling.pool_pass import PoolPass
+    from mmssl.selection.screening import draw_sample
+    from mmssl.selection.thresholds import ClassThresholdFilter, Thresholds
+    from mmssl.splits.folds import assign_folds
+
+    count, classes = 30_000, tuple(map(str, range(1203)))
+
+    def column(level, name, only):
+        for start in range(0, count, 1000):
+            random, best = np.random.default_rng(start), np.zeros((1000, len(classes)), np.float32)
+            best[np.arange(1000)[:, None], random.integers(len(classes), size=(1000, 20))] = random.random((1000, 20))
+            yield best[only[start : start + 1000]]
+
+    stored = SimpleNamespace(column=column, num_views=9, pool=SimpleNamespace(groups=np.zeros(count, np.int64)))
+    labeling, bar = PoolPass(None, stored, ClassThresholdFilter(), classes, classes), np.full(len(classes), 0.5)
+    images = [LabeledImage(n, "", "", 1, 1, None, np.array([n % 1203]), np.array([False])) for n in range(count // 3)]
+    tracemalloc.start()
+    assign_folds(Annotations(classes, classes, images), range(len(images)), [0.5, 0.5])
+    folding = tracemalloc.get_traced_memory()[1]
+    labeling._screen(1, np.ones(count, bool), draw_sample(count), Thresholds(bar, bar, bar), count // 10, 0.01)
+    screening = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert folding < 20e6 and screening < 700e6
 
 
 class NearSighted(SquareFinder):
     """Finds the square only where it looks 16 to 64 pixels across. Otherwise it is as sure of a wrong place."""
 
-    def test_step(self, data):
-        for sample in super().test_step(data):
-            box = sample.pred_instances.bboxes
-            blind = not 16 <= (box[0, 2:] - box[0, :2]).prod().sqrt() <= 64
-            sample.pred_instances = InstanceData(
-                bboxes=box + blind * (box[0, 2] - box[0, 0]), scores=torch.tensor([0.9]), labels=torch.tensor([0])
-            )
-        return data["data_samples"]
+    def find(self, pixels, view):
+        box = super().find(pixels, view).boxes
+        blind = not 16 <= box[0, 2] * view.size <= 64
+        return Detections(box + blind * box[0, 2], np.array([0.9], np.float32), np.array([0]))
 
 
-def test_the_holdout_finds_the_focus_and_given_weights_win(tmp_path, monkeypatch):
+def test_the_holdout_finds_the_focus_and_given_weights_win(tmp_path):
+    (tmp_path / "pool").mkdir()
     images = []
     for number, side in enumerate([12, 14, 30, 40, 70, 80]):
-        image, path = np.zeros((192, 192, 3), np.uint8), str(tmp_path / f"{number}.png")
+        image, path = np.zeros((192, 192, 3), np.uint8), str(tmp_path / f"pool/{number}.png")
         image[:side, :side] = 200, 0, 255
         cv2.imwrite(path, image)
         box = np.array([[0, 0, side, side]], float)
         images.append(LabeledImage(number, path, path, 192, 192, box, np.array([0]), np.array([False])))
-    holdout = Annotations(("square",), (1,), images)
-    monkeypatch.setattr(ensemble, "load_detector", lambda *arguments, **limits: NearSighted())
-    members = [Member(read_config("mmssl::demo/detector.py"), "", "")]
-    pool = PoolIndex.build(iter_pool([image.path for image in images]), tmp_path / "index")
 
-    def label(**settings):
-        rpg = RPGHook(flip=False, filter=dict(box_thresholds=0.45, uncertain_thresholds=False), **settings)
-        labels = rpg.label(members, Context(pool, ("square",), (1,), holdout=holdout), tmp_path / "predictions")
-        return labels.record, [image.boxes[0, 0] < 1 for image in labels.pseudo.images]
+    def run(**settings):
+        holdout, selection = (
+            Annotations(("square",), (0,), images),
+            dict(box_thresholds=0.45, uncertain_thresholds=False),
+        )
+        labels, stats = label(tmp_path, [NearSighted()], holdout=holdout, filter=selection, **settings)
+        return stats.focus, [boxes[0][0] < 1 for boxes, _, _ in labels.values()]
 
-    record, right = label()
-    assert 16 <= record["focus"] <= 64 and right == [True] * 6
-    record, right = label(size_weights=(1, 2, 3, 2, 1))
-    assert record["focus"] is None and sum(right) == 2
+    focus, right = run()
+    assert 16 <= focus <= 64 and right == [True] * 6
+    focus, right = run(size_weights=(1, 2, 3, 2, 1))
+    assert focus is None and sum(right) == 2

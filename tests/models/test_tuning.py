@@ -1,23 +1,24 @@
 import pytest
 import torch
+from mmengine.model import BaseModel, revert_sync_batchnorm
 from mmengine.registry import init_default_scope
 from torch import nn
 
 from mmssl.mmconfig.loading import CONFIGS, read_config
 from mmssl.models.loading import build_model
-from mmssl.models.tuning import fold_batch_norm, half_type, tuned_features
+from mmssl.models.tuning import Tuning, fold_batch_norm, half_type, tuned_features
 from mmssl.training.optim import build_tuned_wrapper
 
 
 class Features(nn.Module):
-    def __init__(self, reuse=False):
+    def __init__(self):
         super().__init__()
-        self.conv, self.norm, self.reuse, self.seen = nn.Conv2d(3, 3, 1), nn.BatchNorm2d(3), reuse, None
+        self.conv, self.norm, self.seen = nn.Conv2d(3, 3, 1), nn.BatchNorm2d(3), None
         nn.init.constant_(self.norm.running_mean, 3)
 
     def extract_feat(self, images):
         self.seen = self.conv(images)
-        return (self.norm(self.seen) + self.reuse * self.seen,)
+        return (self.norm(self.seen),)
 
 
 def count_norms(model):
@@ -40,14 +41,15 @@ def test_folding_keeps_the_features_and_leaves_the_joins():
             assert torch.allclose(ours, stock, atol=1e-6)
 
 
-@pytest.mark.parametrize("reuse", [False, True])
-def test_a_convolution_whose_output_is_reused_is_not_folded(reuse):
-    assert count_norms(fold_batch_norm(Features(reuse).eval(), torch.rand(1, 3, 4, 4))) == reuse
+def test_syncbn_is_folded_too():
+    model = Features()
+    model.norm = nn.SyncBatchNorm(3)
+    assert isinstance(fold_batch_norm(revert_sync_batchnorm(model).eval(), torch.rand(1, 3, 4, 4)).norm, nn.Identity)
 
 
 def test_heads_get_fp32_features():
     model = Features()
-    with tuned_features(model):
+    with tuned_features(model, Tuning(True, True, True)):
         assert model.extract_feat(torch.rand(2, 3, 4, 4))[0].dtype == torch.float32
     assert model.seen.dtype == (half_type("cpu") or torch.float32)
     assert model.seen.is_contiguous(memory_format=torch.channels_last) and "extract_feat" not in vars(model)
@@ -75,3 +77,51 @@ def test_mmyolos_ema_follows_channels_last_weights():
     ema.update_parameters(model)
     assert torch.equal(ema.module.weight, model.weight)
     assert model.weight.is_contiguous(memory_format=torch.channels_last)
+
+
+class IgnoresStrides(nn.Module):
+    """Reads its input's memory as if it were contiguous, as mmcv's compiled kernels do."""
+
+    def forward(self, x):
+        return x.as_strided(x.shape, torch.empty(x.shape).stride()) * 1
+
+
+class Small(BaseModel):
+    def __init__(self, careless):
+        super().__init__()
+        torch.manual_seed(0)
+        self.backbone = nn.Sequential(
+            nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), *[IgnoresStrides()] * (careless == "backbone")
+        )
+        self.head = nn.Sequential(*[IgnoresStrides()] * (careless == "head"), nn.Conv2d(4, 2, 3))
+
+    def extract_feat(self, images):
+        return (self.backbone(images),)
+
+    def loss(self, images, samples):
+        return dict(loss=(self.head(self.extract_feat(images)[0]) - samples).square().mean())
+
+    def forward(self, inputs, data_samples, mode):
+        return self.loss(inputs, data_samples)
+
+
+@pytest.mark.parametrize(
+    ("careless", "layouts"), [(None, (True, True)), ("head", (True, False)), ("backbone", (False, False))]
+)
+def test_training_takes_only_the_layouts_that_give_the_stock_steps(careless, layouts):
+    from mmengine.optim import OptimWrapper
+    from mmyolo.models import ExpMomentumEMA
+
+    batch = dict(inputs=torch.randn(2, 3, 9, 9), data_samples=torch.randn(2, 2, 5, 5))
+    averages = []
+    for build in (OptimWrapper, build_tuned_wrapper):
+        model = Small(careless)
+        wrapper = build(optimizer=torch.optim.SGD(model.parameters(), lr=0.5))
+        ema = ExpMomentumEMA(model, update_buffers=True)
+        for _ in range(3):
+            model.train_step(batch, wrapper)
+            ema.update_parameters(model)
+        averages.append(ema.module.state_dict())
+    assert (wrapper.tuning.layout, wrapper.tuning.head_layout) == layouts
+    for name, stock in averages[0].items():
+        assert torch.allclose(averages[1][name], stock, atol=0.02), name

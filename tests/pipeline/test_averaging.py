@@ -1,34 +1,36 @@
+from dataclasses import replace
+
 import pytest
 import torch
-from miniature import mmssl, read, write_config
+from miniature import mmssl, read
+from msgspec.structs import replace as replace_fields
+from shapes import write_learner
 
 from mmssl.io.digest import file_digest
-from mmssl.run import self_training
+from mmssl.run import weights
 
 
 @pytest.mark.parametrize("mean_is_better", [True, False])
-def test_a_round_and_its_baseline_keep_the_better_of_own_and_mean_weights(
-    mean_is_better, scenes, tmp_path, monkeypatch
-):
-    written, export, score = {}, self_training.export_weights, self_training.score
+def test_a_round_keeps_the_better_of_own_and_mean_weights(mean_is_better, learnt, monkeypatch):
+    written, export, score = [], weights.export_weights, weights.score
 
-    def watch(sources, folder, *others):
-        digest = export(sources, folder, *others)
-        written[folder, len(sources)] = written["last"] = len(sources), torch.load(folder / "weights.pth")["state_dict"]
-        return digest
+    def watch(spec, sources, file):
+        export(spec, sources, file)
+        written.append((len(sources), torch.load(file)["state_dict"]))
+        return replace(spec, checkpoint=file)
 
     def judge(*arguments):
-        return {**score(*arguments), "mAP": 0.5 + 0.1 * ((written["last"][0] == 2) == mean_is_better)}
+        return replace_fields(score(*arguments), mAP=0.5 + 0.1 * ((written[-1][0] == 2) == mean_is_better))
 
-    monkeypatch.setattr(self_training, "export_weights", watch)
-    monkeypatch.setattr(self_training, "score", judge)
-    mmssl("train", write_config(tmp_path, scenes, num_teachers=1, baseline=True))
+    monkeypatch.setattr(weights, "export_weights", watch)
+    monkeypatch.setattr(weights, "score", judge)
+    mmssl("train", write_learner(learnt, learnt / "data", num_rounds=2))
 
-    for run in (tmp_path / "run", tmp_path / "run/baseline"):
-        record, kept = read(run, "round_2/stage.json"), torch.load(run / "round_2/weights.pth")["state_dict"]
-        assert (record["averaged"], record["scores"]["mAP"]) == (mean_is_better, 0.6)
-        assert record["weights"] == file_digest(run / "round_2/weights.pth")
-        first, second = (written[run / name, 1][1] for name in ("round_1", "round_2"))
-        for name in filter(lambda name: kept[name].is_floating_point(), kept):
-            assert torch.equal(kept[name], (first[name] + second[name]) / 2 if mean_is_better else second[name])
-        assert not read(run, "round_1/stage.json")["averaged"]
+    run = learnt / "run"
+    record, second = read(run, "round_2/stage.json"), written[0][1]
+    first, kept = (torch.load(run / name / "weights.pth")["state_dict"] for name in ("round_1", "round_2"))
+    assert (record["averaged"], record["scores"]["mAP"]) == (mean_is_better, 0.6)
+    assert record["weights"] == file_digest(run / "round_2/weights.pth")
+    for name in filter(lambda name: kept[name].is_floating_point(), kept):
+        assert torch.equal(kept[name], (first[name] + second[name]) / 2 if mean_is_better else second[name])
+    assert not read(run, "round_1/stage.json")["averaged"]

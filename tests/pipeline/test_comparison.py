@@ -1,29 +1,24 @@
-import subprocess
 import sys
 
 import numpy as np
 import pytest
-from miniature import ENV, ROOT, read, write_config
+from miniature import read, write_config
+from shapes import write_learner
 
 from benchmarks import comparison
-from benchmarks.arms import arm_settings
 from benchmarks.comparison_table import Run, comparison_table
 from mmssl.io.annotations import read_annotations
 from mmssl.io.records import Detections
-from mmssl.mmconfig.loading import load_config
 
 
-def test_the_comparison_runs_every_arm_from_the_same_teacher(scenes, tmp_path):
-    config = write_config(tmp_path, scenes, num_teachers=1, num_rounds=1)
-    command = [sys.executable, "-m", "benchmarks.comparison", config, scenes / "pool.json", "--seeds", "0"]
-    command += ["--arms", "ours", "paper", "paper_all", "true_boxes", "no_pyramid"]
-    done = subprocess.run(command, cwd=ROOT, env=ENV, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr[-4000:]
-    assert [line.split(" | ")[0] for line in done.stdout.splitlines()[-6:]] == [
+def test_the_comparison_runs_every_arm_from_the_same_teacher(shapes, tmp_path, monkeypatch, capsys):
+    config, arms = write_learner(tmp_path, shapes, round_steps=2), ["ours", "paper", "true_boxes", "no_pyramid"]
+    monkeypatch.setattr(sys, "argv", ["-", str(config), str(shapes / "pool.json"), "--seeds", "0", "--arms", *arms])
+    comparison.main()
+    assert [line.split(" | ")[0] for line in capsys.readouterr().out.splitlines()[-5:]] == [
         "| baseline",
         "| ours",
         "| paper",
-        "| paper_all",
         "| true_boxes",
         "| no_pyramid",
     ]
@@ -32,9 +27,11 @@ def test_the_comparison_runs_every_arm_from_the_same_teacher(scenes, tmp_path):
     records = [read(run, "round_1/stage.json") for run in runs]
     assert len({(record["fingerprint"]["starting weights"], *record["schedule"]) for record in records}) == 1
     assert not any(box["iscrowd"] for box in read(runs[1], "round_1/pseudo_labels.json")["annotations"])
-    assert len(read(runs[2], "round_1/pseudo_labels.json")["annotations"]) == len(
-        read(scenes, "pool.json")["annotations"]
+    ours, truth = (
+        sorted(box["bbox"] for box in read(*file)["annotations"])
+        for file in ([runs[2], "round_1/pseudo_labels.json"], [shapes, "pool.json"])
     )
+    assert ours == truth
 
 
 def test_a_gain_counts_only_the_seeds_that_both_sides_have(scenes):
@@ -50,15 +47,9 @@ def test_a_gain_counts_only_the_seeds_that_both_sides_have(scenes):
     ]
 
 
-def test_true_boxes_of_a_coco_pool_use_its_image_folder(scenes, tmp_path):
-    truth, images = str(scenes / "pool.json"), str(scenes / "pool")
-    cfg = load_config(str(write_config(tmp_path, scenes, unlabeled=truth, image_dir=images)), {})
-    assert arm_settings("true_boxes", cfg, truth, 1)["rpg"]["image_dir"] == images
-
-
 @pytest.mark.parametrize(
     ("first_format", "loop", "message"),
-    [(2, {}, "earlier release's method"), (3, dict(holdout="fold"), "not on folds")],
+    [(1, {}, "earlier release's method"), (3, dict(holdout="fold"), "not on folds")],
 )
 def test_an_unfair_comparison_is_refused(scenes, tmp_path, monkeypatch, capsys, first_format, loop, message):
     config, run = write_config(tmp_path, scenes, rotate_folds=True, **loop), tmp_path / "run"

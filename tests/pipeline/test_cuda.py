@@ -4,7 +4,7 @@ import pytest
 import torch
 from miniature import free_port, mmssl, read, tool, write_config
 
-from mmssl.models import tuning
+from mmssl.models import agreement, tuning
 from mmssl.training import optim
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -21,7 +21,7 @@ def test_a_run_under_nccl_with_loader_workers(scenes, tmp_path):
 
 
 def test_fp16_learns_and_scores_as_on_the_cpu(scenes, tmp_path, monkeypatch):
-    for module in (optim, tuning):  # as on GPUs before Ampere
+    for module in (agreement, optim, tuning):  # as on GPUs before Ampere
         monkeypatch.setattr(module, "half_type", lambda device: torch.float16)
     config = write_config(tmp_path, scenes, "steps = 200\nbatch_size = 16", num_teachers=1, num_rounds=1)
     mmssl("train", config)

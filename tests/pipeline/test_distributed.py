@@ -8,7 +8,7 @@ from miniature import ON_CPU, ROOT, free_port, mmssl, read, tool, write_config, 
 
 from mmssl.compat.config_tree import dicts_in
 from mmssl.mmconfig.loading import load_config
-from mmssl.plan import Options
+from mmssl.plan import RunOptions
 
 CONFIGS = ROOT / "configs" / "sslad"
 
@@ -94,7 +94,7 @@ def test_slurm_script_hands_its_arguments_to_srun(tmp_path):
 @pytest.mark.parametrize("file", sorted(CONFIGS.glob("*.py")), ids=lambda file: file.stem)
 def test_each_setting_takes_effect_everywhere(file):
     cfg = load_config(file, dict(input_size=768, epochs=30, classes=["Car", "Van"], data_root="elsewhere"))
-    options = Options.of(cfg.train_cfg)
+    options = RunOptions.of(cfg.train_cfg)
     assert options.stages == ([f"teacher_{file.stem[-1]}"] if "fold" in file.stem else None)
     used = list(dicts_in([cfg[key] for key in cfg if key.endswith(("_dataloader", "_hooks", "_cfg", "model"))]))
 

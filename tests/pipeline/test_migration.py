@@ -1,66 +1,65 @@
-"""Run folders of earlier formats."""
+"""Run folders that the commits of earlier formats wrote; see `old_runs/write.py`."""
 
-import json
 import shutil
+import subprocess
 
 import pytest
-from miniature import mmssl, read, write_config
-
-ADDED_BY_FORMAT_2 = ("first_format", "oversample_rare", "average_rounds", "averaged", "focus")
+from miniature import ROOT, mmssl, read
 
 
-def as_format(version, run):
-    def without_additions(entries):
-        return {key: value for key, value in entries.items() if version > 1 or key not in ADDED_BY_FORMAT_2}
-
-    for file in [*run.rglob("stage.json"), run / "summary.json", run / "run.json"]:
-        content = json.loads(file.read_text(), object_hook=without_additions)
-        file.write_text(json.dumps(content | {k: version for k in ("format_version", "first_format") if k in content}))
+def unpack(name, folder, monkeypatch):
+    subprocess.run(["tar", "-xJf", ROOT / f"tests/old_runs/{name}.tar.xz", "-C", folder], check=True)
+    monkeypatch.chdir(folder)
+    return folder / "run"
 
 
-def test_a_run_of_format_1_opens_and_goes_on_with_its_own_method(scenes, tmp_path):
-    config, run = write_config(tmp_path, scenes, num_teachers=1, baseline=True), tmp_path / "run"
-    run.mkdir()
-    (run / "run.json").write_text('{"format_version": 1, "load_from": null}')
-    mmssl("train", config, "--cfg-options", "train_cfg.stages=[teacher_1,round_1,baseline/round_1]")
-    as_format(1, run)
-    stored = {
-        file: file.read_bytes() for stage in ("round_1", "baseline/round_1") for file in (run / stage).glob("*.*")
-    }
+def without(entries, *keys):
+    return {key: value for key, value in entries.items() if key not in keys}
 
-    (run / "report.html").unlink()
+
+@pytest.mark.parametrize("version", [1, 2, 3])
+def test_an_old_run_opens_whole_and_goes_on_with_its_own_defaults(version, tmp_path, monkeypatch):
+    run = unpack(f"format_{version}", tmp_path, monkeypatch)
+    old = read(run, "summary.json")
+    files = [file for stage in old["planned"] for file in (run / stage).rglob("*.*") if file.parent.name != "inputs"]
+    stored = {file: file.read_bytes() for file in files if file.is_file()}
+    assert old["format_version"] == version
+
     mmssl("report", run)
-    assert "round_1" in (run / "report.html").read_text()
-    with pytest.raises(SystemExit, match="Changed: oversample_rare"):
-        mmssl("train", config, "--cfg-options", "train_cfg.oversample_rare=True")
+    assert f"{100 * old['final']['scores']['mAP']:.1f} mAP on the test set" in (run / "report.html").read_text()
+    for option, name in (("rpg.filter.min_precision=0.9", "rpg"), ("labeled_share=0.5", "labeled_share")):
+        with pytest.raises(SystemExit, match=f"round_1 was made .* Changed: {name}"):
+            mmssl("train", "config.py", "--cfg-options", f"train_cfg.{option}")
 
-    mmssl("train", config)
-    summary = read(run, "summary.json")
-    assert summary["finished"] and summary["format_version"] == 3
-    assert all(file.read_bytes() == content for file, content in stored.items())
-    assert [(s["labels"]["views"], s["labels"]["focus"]) for s in summary["stages"] if s["labels"]] == [(3, None)] * 2
-    assert not any(stage["averaged"] for stage in summary["stages"])
-    assert "oversample_rare=False" in next(run.glob("baseline/round_2/*.py")).read_text()
-
-
-def test_a_run_of_format_2_keeps_the_last_fusion_as_a_source_and_a_new_run_does_not(scenes, tmp_path):
-    config = write_config(tmp_path, scenes, num_teachers=1)
-    mmssl("train", config, "--cfg-options", "train_cfg.stages=[teacher_1,round_1]")
-    new, old, asked = tmp_path / "run", tmp_path / "old", tmp_path / "asked"
-    as_format(2, shutil.copytree(new, old))
-    shutil.copytree(new, asked)
-    stored = {file: file.read_bytes() for file in (old / "round_1").glob("*.*")}
-
-    mmssl("report", old)
-    for run in new, old:
-        mmssl("train", config, "--work-dir", run)
-    options = "train_cfg.rpg.earlier_weight=1.0", "train_cfg.overwrite=True"
-    mmssl("train", config, "--work-dir", asked, "--cfg-options", *options)
-    mmssl(
-        "label", config, new / "round_1/weights.pth", "--unlabeled", scenes / "pool", "--out", tmp_path / "alone.json"
+    mmssl("train", "config.py")
+    new = read(run, "summary.json")
+    assert new["format_version"] == 4 and new["final"]["scores"]["AP"] == pytest.approx(
+        old["final"]["scores"]["AP"], abs=1e-3
     )
+    for ours, theirs in zip(new["stages"], old["stages"], strict=True):
+        assert without(theirs, "labels").items() <= ours.items()
+        assert (theirs["labels"] or {}).items() <= (ours["labels"] or {}).items()
 
-    labels = {run: read(run, "round_2/pseudo_labels.json") for run in (new, old, asked)}
-    assert labels[old] == labels[asked] != labels[new] == read(tmp_path, "alone.json")
+    mmssl("train", "config.py", "--cfg-options", "train_cfg.num_rounds=3", "train_cfg.stages=round_3")
+    assert read(run, "round_3/stage.json")["labels"]["views"] == (3 if version == 1 else 5)
+    assert f"oversample_rare={version > 1}" in next(run.glob("round_3/*.py")).read_text()
     assert all(file.read_bytes() == content for file, content in stored.items())
-    assert read(old, "summary.json")["finished"]
+
+    # From now on, what the old format did not record is watched too.
+    image = tmp_path / "data/labeled/labeled_01.jpg"
+    image.write_bytes(image.read_bytes().replace(b"JFIF\0\1\1", b"JFIF\0\1\2"))
+    with pytest.raises(SystemExit, match="Changed: the images' content"):
+        mmssl("train", "config.py")
+
+
+def test_what_a_compiled_mmcv_got_wrong_is_not_reused(tmp_path, monkeypatch):
+    run = unpack("format_3_compiled", tmp_path, monkeypatch)
+    weights = shutil.copy(run / "teacher_1/weights.pth", tmp_path / "teacher.pth")
+    assert read(run, "teacher_1/stage.json")["scores"]["mAP"] < 0.05
+    with pytest.raises(SystemExit, match=r"round_1 .* got wrong"):
+        mmssl("train", "config.py")
+    assert read(run, "teacher_1/stage.json")["scores"]["mAP"] > 0.5
+
+    mmssl("train", "config.py", "--cfg-options", "train_cfg.overwrite=True")
+    assert read(run, "summary.json")["stages"][1]["labels"]["images"] > 20
+    assert (run / "teacher_1/weights.pth").read_bytes() == weights.read_bytes()

@@ -1,13 +1,15 @@
-"""Run folders as the engine leaves them, from generated images and invented scores."""
+"""Run folders from generated images and invented scores, held to the records that a run writes."""
 
 import json
 from dataclasses import replace
 
 import cv2
+import msgspec
 import numpy as np
 
 from mmssl.io.coco import write_coco
 from mmssl.io.records import Annotations, LabeledImage
+from mmssl.io.run_records import RunSummary
 from mmssl.io.versioned import write_versioned
 
 
@@ -95,7 +97,7 @@ def make_run(folder, classes=("car", "bus"), rounds=2, baseline=True, images=21,
 
 
 def save(folder, summary):
-    write_versioned(folder / "summary.json", summary)
+    write_versioned(folder / "summary.json", msgspec.convert(summary, RunSummary))
 
 
 def make_awkward_run(folder, names):

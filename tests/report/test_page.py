@@ -118,12 +118,19 @@ def test_without_baseline_test_set_or_common_hold_out(tmp_path):
     summary["final"].update(images="hold-out", used_for_selection=True, trained_on_scored_images=True)
     summary["stages"][2].update(scored_on="fold 1", trained_on_scored_images=True)
     result = text(render(tmp_path, summary), "result")
-    for expected in ("longer training", "on each stage's own fold", "fold 1 (seen in training)", "flatters"):
+    for expected in (
+        "longer training",
+        "on each stage's own fold",
+        "fold 1 (seen in training)",
+        "this score is too high",
+    ):
         assert expected in result
 
 
 def test_a_better_baseline_is_pointed_out(tmp_path, page):
     summary = make_run(tmp_path, rounds=1, images=1)
+    summary["best"] = {key: summary["final"]["reference"][key] for key in ("stage", "scores")}
+    assert "so best.pth is baseline/round_1" in text(render(tmp_path, summary), "result")
     summary["final"]["gain"] = {"gain": -0.05, "low": -0.07, "high": -0.02}
     assert "Its weights are in baseline/best.pth" in text(render(tmp_path, summary), "result")
     assert "baseline/best.pth" not in page
@@ -174,14 +181,17 @@ def test_moved_images_and_lost_files_spoil_only_the_pictures(tmp_path):
     assert render(tmp_path).count("image/jpeg") == 2 * 4 + 4
 
 
-def test_pictures_are_kept_until_the_command_draws_them_afresh(tmp_path, capsys):
+def test_pictures_outlive_their_images_and_the_command_says_when_some_are_missing(tmp_path, capsys):
     make_run(tmp_path, rounds=1, images=4)
     first = render(tmp_path)
     (tmp_path / "images/0.jpg").unlink()
     with matplotlib.rc_context({"text.usetex": True, "font.size": 30}):
         assert render(tmp_path) == first
     main(["report", str(tmp_path)])
-    assert "report.html" in capsys.readouterr().out
+    assert (tmp_path / "report.html").read_text("utf-8") == first
+    (tmp_path / "round_1/inputs/review_pictures.msgpack").unlink()
+    main(["report", str(tmp_path)])
+    assert "Some pictures cannot be shown" in capsys.readouterr().out
     assert "Some pictures cannot be shown" in (tmp_path / "report.html").read_text("utf-8")
 
 

@@ -1,13 +1,16 @@
 import json
 import shutil
 
+import cv2
 import pytest
 from miniature import read, write_config
 
 from mmssl.errors import MmsslError
 from mmssl.mmconfig.loading import load_config
-from mmssl.plan import Options
-from mmssl.run.data import index_pool, load_data
+from mmssl.plan import RunOptions
+from mmssl.run.data import load_data
+from mmssl.run.pool import index_pool
+from mmssl.splits.stored import Cuts
 
 
 @pytest.fixture
@@ -15,10 +18,10 @@ def root(scenes, tmp_path):
     return shutil.copytree(scenes, tmp_path / "data")
 
 
-def load(root, extra="", **loop):
+def load(root, extra="", cuts=None, **loop):
     cfg = load_config(write_config(root.parent, root, extra, **loop))
-    options = Options.of(cfg.train_cfg)
-    return options, load_data(cfg, options)
+    options = RunOptions.of(cfg.train_cfg)
+    return options, load_data(cfg, options, cuts or Cuts())
 
 
 def edit_images(file, change):
@@ -30,7 +33,10 @@ def edit_images(file, change):
 
 def test_copies_of_scoring_images_are_not_trained_on(root):
     shutil.copy(root / "val/val_00001.jpg", root / "labeled/labeled_00003.jpg")
-    shutil.copy(root / "test/test_00001.jpg", root / "labeled/labeled_00005.jpg")
+    smaller = cv2.resize(cv2.imread(str(root / "test/test_00001.jpg")), (144, 96))
+    cv2.imwrite(
+        str(root / "labeled/labeled_00005.jpg"), cv2.resize(smaller, (192, 128)), [cv2.IMWRITE_JPEG_QUALITY, 60]
+    )
     _, data = load(root)
     assert {image.id for image in data.labeled.images} == set(range(1, 13)) - {3, 5}
     assert sum(note.startswith("1 labelled images lie in") for note in data.notes) == 2
@@ -90,3 +96,68 @@ def test_yolo_labels_give_the_same_data(root):
         yolo.labeled.images + yolo.holdout.images, coco.labeled.images + coco.holdout.images, strict=True
     ):
         assert ours.boxes == pytest.approx(theirs.boxes) and (ours.labels == theirs.labels).all()
+
+
+def test_with_a_cut_holdout_the_validation_file_can_be_the_test_set(root):
+    same = "test_dataloader = dict(dataset=dict(ann_file='val.json', data_prefix=dict(img='val/')))"
+    assert load(root, same)[1].test is None
+    _, data = load(root, same, holdout=0.2)
+    assert len(data.test.images) == 6 and str(root / "val/val_00001.jpg") in data.in_use
+
+
+@pytest.mark.parametrize(("names", "kept"), [(("a", "b"), 12), (("a", "a"), 6), (("a", None), 6), ((None, None), 6)])
+def test_videos_are_told_apart_by_name_where_both_files_have_one(root, names, kept):
+    for split, name, clips in zip(("labeled", "val"), names, (2, 1)):
+        edit_images(root / f"{split}.json", lambda image, clips=clips: dict(video_id=image["id"] % clips))
+        videos = [dict(id=number, name=f"{name}{number}") for number in range(clips) if name]
+        (root / f"{split}.json").write_text(json.dumps({**read(root, f"{split}.json"), "videos": videos}))
+    assert len(load(root, num_folds=1, num_teachers=1)[1].labeled.images) == kept
+
+
+def test_added_images_move_none_of_the_others(root):
+    def parts(cuts, count):
+        _, data = load(root, f"train_dataloader = dict(dataset=dict(indices={count}))", cuts, holdout=0.3)
+        return {i.id: fold for i, fold in zip(data.labeled.images, data.folds)} | {
+            i.id: "out" for i in data.holdout.images
+        }
+
+    cuts = Cuts()
+    before = parts(cuts, 8)
+    cuts.write(root / "split.json")
+    assert before.items() <= parts(Cuts.read(root / "split.json"), 12).items()
+    assert not before.items() <= parts(Cuts(), 12).items()
+
+
+def test_added_pool_images_displace_none_that_max_pool_chose(root):
+    options, data = load(root, max_pool=5)
+    before = [image.path for image in index_pool(options, data, root / "index")[0]]
+    shutil.copy(root / "pool/pool_00001.jpg", root / "pool/a.jpg")
+    assert [image.path for image in index_pool(options, data, root / "index")[0]] == before
+    assert [image.path for image in index_pool(options, data, root / "anew")[0]] != before
+
+
+def test_a_second_listing_leaves_the_first_as_it_is(root):
+    options, data = load(root)
+    first, _ = index_pool(options, data, root / "index")
+    before = list(first)
+    shutil.copy(root / "pool/pool_00001.jpg", root / "pool/a.jpg")
+    assert len(index_pool(options, data, root / "index")[0]) == 21 and list(first) == before
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        "train_dataloader = dict(dataset=dict(ann_file=['first.json', 'second.json']))",
+        "train_dataloader = dict(dataset=dict(metainfo=dict(classes='{root}/classes.txt')))",
+    ],
+)
+def test_other_ways_to_name_the_same_data(root, extra):
+    content = read(root, "labeled.json")
+    for name, ids in (("first", range(1, 6)), ("second", range(6, 13))):
+        images, boxes = (
+            [r for r in content[key] if r[id_] in ids] for key, id_ in (("images", "id"), ("annotations", "image_id"))
+        )
+        (root / f"{name}.json").write_text(json.dumps(dict(content, images=images, annotations=boxes)))
+    (root / "classes.txt").write_text("\n".join(category["name"] for category in content["categories"]))
+    plain, other = load(root)[1].labeled, load(root, extra.format(root=root))[1].labeled
+    assert other.classes == plain.classes and (other.box_counts() == plain.box_counts()).all()

@@ -54,3 +54,17 @@ def test_how_many_images_are_wanted(settings, expected):
 def test_senseless_settings_are_refused(settings):
     with pytest.raises(MmsslError, match=next(iter(settings))):
         ClassThresholdFilter(**settings)
+
+
+@pytest.mark.parametrize(("false_alarms", "turned_off"), [(0, False), (1, False), (30, True)])
+def test_a_class_that_the_holdout_lacks_is_turned_off_only_by_many_false_alarms(false_alarms, turned_off):
+    scores, pool = np.linspace(0.01, 0.99, 500), ScoreHistogram(2)
+    hits = np.random.default_rng(0).random(500) < scores
+    pool.add(np.r_[scores, [0.97] * 50], np.repeat([0, 1], [500, 50]))
+    wrong = np.full(false_alarms, 0.99999)
+    labels = np.repeat([0, 1], [500, false_alarms])
+    measured = Calibration(np.r_[scores, wrong], labels, np.r_[hits, wrong < 0], np.array([300, 0]))
+    found = ClassThresholdFilter(min_precision=0.01).derive(
+        Evidence(("a", "b"), pool, 500, np.array([1, 0.2]), measured)
+    )
+    assert np.isinf(found.box[1]) == turned_off

@@ -4,7 +4,8 @@ from mmengine.optim import OptimWrapper
 from mmengine.registry import PARAM_SCHEDULERS
 
 from mmssl.mmconfig.loading import read_config
-from mmssl.training.schedule import Schedule, schedule_of_steps, stretch
+from mmssl.mmconfig.stretch import stretch
+from mmssl.training.schedule import Schedule, schedule_of_steps
 
 
 @pytest.mark.parametrize("steps", [1, 7, 101, 1000, 99_999])
@@ -34,3 +35,9 @@ def test_a_shortened_round_keeps_the_shape_of_the_learning_rate():
         for scheduler in schedulers:
             scheduler.step()
     assert [rates[step] for step in (0, 4, 79, 80, 110)] == pytest.approx([0.001, 1, 1, 0.1, 0.01])
+
+
+def test_a_models_own_steps_are_no_length_of_training():
+    cfg = read_config("mmdet::detectors/detectors_cascade-rcnn_r50_1x_coco.py")
+    stretch(cfg, 2 / 12, 0.1, 60)
+    assert cfg.model.neck.rfp_steps == 2

@@ -8,10 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from mmssl.checkpoints.reading import read_checkpoint
+from mmssl.checkpoints.reading import is_readable, read_checkpoint
 from mmssl.checkpoints.unpickling import StandIn
 from mmssl.checkpoints.writing import write_checkpoint
 from mmssl.errors import MmsslError
+from mmssl.io.ownership import foreign_file
 from mmssl.models.yolo import CSPBackbone, CSPHead, CSPNeck
 from mmssl.models.yolo.upstream_names import head_name, upstream_names
 from mmssl.models.yolo.variants import VARIANTS, Anchors
@@ -42,6 +43,8 @@ def convert_checkpoint(source: str | Path, out: str | Path) -> UpstreamModel:
     """
     if Path(source).resolve() == Path(out).resolve():
         raise MmsslError(f"Converting {source} would overwrite it. Choose another output file.")
+    if Path(out).exists() and not (is_readable(Path(out)) and "upstream" in read_checkpoint(out).get("meta", {})):
+        raise foreign_file(Path(out), "Name a new file.")
     pickled = read_checkpoint(source).get("model")
     theirs = dict(_tensors(pickled))
     if not theirs:
