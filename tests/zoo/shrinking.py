@@ -77,6 +77,8 @@ def _narrow(model, folder):
             part.update(embed_dims=8, num_layers=[1] * 4, pretrain_img_size=64)
         if kind == "BertModel":
             part["name"] = _write_language_model(folder / "bert")
+    if type_name(model) == "DDQDETR":
+        model.decoder.num_layers = 2
     if kept:
         model.neck.in_channels, model.backbone = kept
         for stage in model.backbone.get("extra", {}).values():
@@ -113,10 +115,8 @@ def shrunk(name, data, folder):
     if type_name(cfg.optim_wrapper) == "AmpOptimWrapper":
         cfg.optim_wrapper.type = "OptimWrapper"
     cfg.optim_wrapper.clip_grad = dict(max_norm=1)  # or some diverge, without their pretrained backbone
-    cfg.load_from, factor = (
-        None,
-        5 if "yolo" in name or "rtmdet" in name or "hrnet" in name else 12 if "glip" in name else 8,
-    )
+    cfg.load_from = None
+    factor = 5 if re.search("yolo|rtmdet|hrnet", name) else 12 if "glip" in name else 8
     loaders = cfg.train_dataloader, cfg.val_dataloader
     for part in dicts_in([cfg.model.get("data_preprocessor"), cfg.get("custom_hooks"), *loaders]):
         part.update({key: _divided(part[key], factor) for key in (*SIZES, "width", "height") if part.get(key)})
