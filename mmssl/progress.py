@@ -15,12 +15,18 @@ class Progress:
 
     def __init__(self, task: str, total: int) -> None:
         self.task, self.total, self.done = task, total, 0
-        self.start = self.shown = time.monotonic()
+        self.start = self.shown = self.counted = time.monotonic()
 
     def advance(self, count: int) -> None:
-        self.done += count
         now = time.monotonic()
-        if count and (now - self.shown >= 15 or (self.done == self.total and now - self.start >= 2)):
+        # Results come in bursts, so the pace is that of the bursts before this one.
+        if self.done and now - self.shown >= 15:
+            self._show(self.counted)
             self.shown = now
-            left = timedelta(seconds=round((now - self.start) * (self.total / self.done - 1)))
-            say(f"{self.task} [{self.done}/{self.total}]  eta: {left}")
+        self.done, self.counted = self.done + count, now
+        if count and self.done == self.total and now - self.start >= 2:
+            self._show(now)
+
+    def _show(self, at: float) -> None:
+        left = timedelta(seconds=round((at - self.start) * (self.total / self.done - 1)))
+        say(f"{self.task} [{self.done}/{self.total}]  eta: {left}")
