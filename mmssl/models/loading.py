@@ -37,7 +37,14 @@ def plain_weights(checkpoint: dict) -> Weights:
 
 
 def misfits(model: nn.Module, weights: Weights) -> list[str]:
-    """The tensors that only one side has, or that differ in shape."""
+    """The tensors that only one side has, or that differ in shape.
+
+    A second name for one of the model's own tensors is no misfit: DDQ's head lends a part to its decoder in training.
+    """
+    own = model.state_dict().keys()
+    by_tail = {name.partition(".")[2]: weights[name] for name in own if name in weights}
+    twins = {name: by_tail.get(name.partition(".")[2]) for name in weights.keys() - own}
+    weights = {name: one for name, one in weights.items() if twins.get(name) is None or not one.equal(twins[name])}
     shapes = [{name: tensor.shape for name, tensor in side.items()} for side in (model.state_dict(), weights)]
     names = [name for name in {**shapes[0], **shapes[1]} if not name.startswith("data_preprocessor.")]
     return [name for name in names if shapes[0].get(name) != shapes[1].get(name) and "num_batches" not in name]

@@ -129,8 +129,8 @@ def detections_of(result: DetDataSample) -> Detections:
 
 
 def _finds(ours: Detections, stock: Detections) -> bool:
-    """Whether most confident boxes of `stock` are among ours. Rounding may tip NMS or a cap the other way for a few."""
+    """Whether the confident boxes of `stock` are among ours. Rounding may tip NMS the other way for one in twenty."""
     sure = stock[stock.scores >= max(0.2, stock.scores.max(initial=0) / 2)]
     overlaps = bbox_overlaps(torch.from_numpy(sure.boxes), torch.from_numpy(ours.boxes)).numpy()
-    alike = (sure.labels[:, None] == ours.labels) & (np.abs(sure.scores[:, None] - ours.scores) < 0.1)
-    return bool(((overlaps > 0.5) & alike).any(1).sum() >= 0.6 * len(sure))
+    alike = (sure.labels[:, None] == ours.labels) & (np.abs(sure.scores[:, None] - ours.scores) < 0.02)
+    return bool(((overlaps > 0.9) & alike).any(1).sum() >= 0.95 * len(sure))

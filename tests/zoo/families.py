@@ -107,19 +107,10 @@ REFUSED = {
     "mmdet-soft_teacher": "semi-supervised",
     "mmdet-ssd": "'SSDHead' object has no attribute 'loss_cls'",  # MMDetection 3.3 cannot predict with it
 }
-REFUSED_WITHOUT_COMPILED_MMCV = {
-    f"mmdet-{name}": "compiled operator"
-    for name in [
-        "cascade_rpn",
-        "centripetalnet",
-        "dcn",
-        "dcnv2",
-        "ddod",
-        "detectors",
-        "dyhead",
-        "nas_fcos",
-        "reppoints",
-        "tood",
-        "vfnet",
-    ]
+_COMPILED = "cascade_rpn centripetalnet cornernet dcn dcnv2 ddod detectors dyhead nas_fcos pisa reppoints tood vfnet"
+_PROMPTED = "glip grounding_dino mm_grounding_dino"  # MMDetection calls a method that transformers 5 has dropped
+REFUSED_ON_THE_CURRENT_STACK = {
+    f"mmdet-{name}": reason
+    for names, reason in [(_COMPILED, "compiled operator"), (_PROMPTED, "batch_encode_plus")]
+    for name in names.split()
 }

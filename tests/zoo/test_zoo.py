@@ -14,7 +14,7 @@ from miniature import ENV, mmssl, read
 from mmdet.apis import inference_detector, init_detector
 from mmdet.structures.bbox import bbox_overlaps
 from shapes import write_shapes
-from zoo.families import FAMILIES, NO_FAMILIES, REFUSED, REFUSED_WITHOUT_COMPILED_MMCV
+from zoo.families import FAMILIES, NO_FAMILIES, REFUSED, REFUSED_ON_THE_CURRENT_STACK
 from zoo.shrinking import shrunk, stock_path
 
 from mmssl.mmconfig.datasets import named_classes
@@ -47,8 +47,9 @@ def enliven(model, detect):
         for name, weight in model.named_parameters():
             noise = torch.randn(weight.shape, generator=random)
             if weight.dim() > 1 and "embed" not in name and "proposal_bboxes" not in name:
-                damping = 0.1 if "rpn_reg" in name else 1  # or proposals may be slivers
-                weight.copy_(damping * noise * weight[0].numel() ** -0.5)
+                # Or proposals may be slivers, and a query attends to the whole image alike.
+                gain = 0.1 if "rpn_reg" in name else 3 if re.search("cross_attn.*(in|k.*|out)_proj", name) else 1
+                weight.copy_(gain * noise * weight[0].numel() ** -0.5)
             elif name.endswith("bias") and weight.dim() == 1:
                 weight.copy_(0.1 * noise + 0.5 * ("backbone" in name) + ("reg" in name.rpartition("head")[2]) * 0.5)
             elif name.endswith("weight") and weight.dim() == 1:
@@ -84,7 +85,7 @@ def share_found(stock, results):
 @pytest.mark.parametrize("name", FAMILIES if os.environ.get("MMSSL_ZOO") else FEW)
 def test_the_two_lines_run_and_give_the_stock_answer(name, data, tmp_path):
     config, run = shrunk(FAMILIES[name], data, tmp_path), tmp_path / "run"
-    if reason := (REFUSED | ({} if COMPILED else REFUSED_WITHOUT_COMPILED_MMCV)).get(name):
+    if reason := (REFUSED | ({} if COMPILED else REFUSED_ON_THE_CURRENT_STACK)).get(name):
         if torch.cuda.is_available() and COMPILED:
             pytest.skip("some of these have operators for GPUs alone")
         with pytest.raises(SystemExit, match=reason):
