@@ -1,5 +1,6 @@
 """Labelled data of every format is checked and mended here, in one way."""
 
+import os
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -28,6 +29,10 @@ def is_yolo_file(file: str | Path) -> bool:
     return Path(file).suffix.lower() in (".yaml", ".yml", ".data")
 
 
+def is_voc_set(file: str | Path) -> bool:
+    return os.path.isdir(file) or Path(file).suffix.lower() in (".txt", ".xml")
+
+
 def read_annotations(
     file: str | Path,
     image_dir: str | Path | None = None,
@@ -35,7 +40,7 @@ def read_annotations(
     split: str = "train",
     check_images: Check = False,
 ) -> Annotations:
-    """Read a COCO file, or one `split` of a YOLO `data.yaml` or `obj.data`. Its faults are raised in one error.
+    """Read a COCO file, a Pascal VOC set, or one `split` of a YOLO file. Its faults are raised in one error.
 
     Names are resolved against `image_dir`, by default the file's folder. The result has `classes` in their order,
     or without them the file's categories in id order. Boxes are float64, clipped to their image, and never empty.
@@ -44,11 +49,15 @@ def read_annotations(
     are opened; one that is absent then has a width and height of 0, since scoring needs neither. It may also be a
     function that gives an image's width and height as the user's pipeline loads it.
     """
-    path = Path(file)
+    path, classes = Path(file), [classes] if isinstance(classes, str) else classes
     if is_yolo_file(path):
         from mmssl.io.yolo import read_yolo  # on demand, to keep the commands' start short
 
         draft = read_yolo(path, image_dir, split)
+    elif is_voc_set(file):
+        from mmssl.io.voc import read_voc
+
+        draft = read_voc(path, image_dir, classes)
     else:
         draft = read_coco(path, image_dir)
     return mend_draft(path, draft, classes, check_images)
@@ -57,7 +66,7 @@ def read_annotations(
 def mend_draft(path: str | Path, draft: Draft, classes: Sequence[str] | None, check_images: Check) -> Annotations:
     """What `read_annotations` does with any reader's draft. `path` names it in errors."""
     used = {box.category for box in draft.boxes}
-    chosen = choose_categories(draft.categories, used, [classes] if isinstance(classes, str) else classes, draft.faults)
+    chosen = choose_categories(draft.categories, used, classes, draft.faults)
     _measure_images(draft, check_images)
     images = _attach_boxes(draft, chosen)
     raise_faults(path, draft.faults)
@@ -160,7 +169,7 @@ def _mend_boxes(draft: Draft, owners: np.ndarray, wanted: np.ndarray) -> tuple[n
         stated *= corners
     elif look_normalised(stated):
         draft.faults.append(
-            "every box lies within 0 to 1, so the boxes are normalised. COCO's 'bbox' is x, y, width, height in "
+            "every box lies within 0 to 1, so the boxes are normalised. COCO's 'bbox' and VOC's <bndbox> are in "
             "pixels: multiply them by the image's size."
         )
     boxes = np.fmin(np.maximum(stated, 0), corners)  # fmin passes over the NaN of an unknown size

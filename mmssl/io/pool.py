@@ -51,7 +51,7 @@ def _iter_source(source: str, image_dir: StrPath | None) -> Iterator[PoolImage]:
     with reading(source):
         if os.path.isdir(path):
             folder = os.path.join(path, "")
-            for number, name in enumerate(_walk(folder, "", frozenset()), 1):
+            for number, name in enumerate(walk(folder, IMAGE_SUFFIXES), 1):
                 yield PoolImage(number, folder + name, name if is_text(name) else path_text(folder + name), {})
         elif path.lower().endswith(IMAGE_SUFFIXES):
             path = ImageFinder(image_dir).find(source) if image_dir else path
@@ -61,8 +61,10 @@ def _iter_source(source: str, image_dir: StrPath | None) -> Iterator[PoolImage]:
             yield from _resolve(source, records, ImageFinder(image_dir or os.path.dirname(path)))
 
 
-def _walk(folder: str, prefix: str, above: frozenset[str]) -> Iterator[str]:
-    """The relative names of the images below `folder`, sorted. Links are followed, except to a folder `above`."""
+def walk(
+    folder: StrPath, suffixes: tuple[str, ...], prefix: str = "", above: frozenset[str] = frozenset()
+) -> Iterator[str]:
+    """The relative names of such files below `folder`, sorted. Links are followed, except to a folder `above`."""
     real = os.path.realpath(folder)
     if real in above:
         return
@@ -73,12 +75,12 @@ def _walk(folder: str, prefix: str, above: frozenset[str]) -> Iterator[str]:
                 continue
             if entry.is_dir():
                 names.append(entry.name + "/")
-            elif entry.name.lower().endswith(IMAGE_SUFFIXES):
+            elif entry.name.lower().endswith(suffixes):
                 names.append(entry.name)
     names.sort()
     for name in names:
         if name.endswith("/"):
-            yield from _walk(folder + name, prefix + name, above | {real})
+            yield from walk(os.path.join(folder, name), suffixes, prefix + name, above | {real})
         else:
             yield prefix + name
 

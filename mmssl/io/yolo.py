@@ -15,7 +15,7 @@ from mmssl.io.ids import normal_id
 from mmssl.io.paths import ImageFinder
 from mmssl.io.pool import iter_pool
 
-_SPLITS = {"train": ("train", "training"), "val": ("val", "valid", "validation"), "test": ("test", "testing")}
+SPLITS = {"train": ("train", "training"), "val": ("val", "valid", "validation"), "test": ("test", "testing")}
 _NOTHING = ("", "null", "Null", "NULL", "~", "None")
 _LARGEST_FRACTION = 2.0  # a box may leave its image, but a number above this is in pixels
 
@@ -85,7 +85,7 @@ def _categories(path: Path, settings: dict[str, Any]) -> list[Category]:
 
 
 def _entries(settings: dict[str, Any], split: str) -> Any:
-    keys = _SPLITS.get(split, (split.lower(),)) + _SPLITS["val"] * (split == "test")  # a test set is optional
+    keys = SPLITS.get(split, (split.lower(),)) + SPLITS["val"] * (split == "test")  # a test set is optional
     return next((settings[key] for key in keys if settings.get(key)), None)
 
 
@@ -94,7 +94,7 @@ def _sources(path: Path, settings: dict[str, Any], root: str | Path | None, spli
     entries = _entries(settings, split)
     entries = entries if isinstance(entries, list) else [entries]
     if not all(entry and isinstance(entry, str) for entry in entries):
-        present = listing(key for keys in _SPLITS.values() for key in keys if settings.get(key))
+        present = listing(key for keys in SPLITS.values() for key in keys if settings.get(key))
         raise MmsslError(f"{path} gives no folder or list of images for {split!r}. Its splits are: {present}.")
     # YOLOv5 means its `path` from the working folder.
     stated = str(settings.get("path", "")).replace("\\", "/")

@@ -15,7 +15,7 @@ from mmssl.compat.config_tree import dicts_in, type_name
 from mmssl.errors import MmsslError
 from mmssl.evaluation.scoring import Ious
 from mmssl.io import limits
-from mmssl.io.annotations import Check, is_yolo_file, merge_annotations, read_annotations
+from mmssl.io.annotations import Check, is_voc_set, is_yolo_file, merge_annotations, read_annotations
 from mmssl.io.files import read_text
 from mmssl.io.images import stored_size
 from mmssl.io.pool import iter_pool
@@ -89,7 +89,7 @@ def _loads_outlines(dataset: Any) -> bool:
 
 
 def is_ours_to_read(leaf: dict) -> bool:
-    """Whether this is a YOLO file, or a COCO file whose class reads it as `CocoDataset` does."""
+    """Whether this is a YOLO file, or has a class that reads as `CocoDataset` does. `VOCDataset` reads for itself."""
     if is_yolo_file(annotation_file(leaf)) or type_name(leaf) == "PseudoLabelDataset":
         return True
     kind, plain = _dataset_class(leaf), DATASETS.get("mmdet.CocoDataset")
@@ -202,7 +202,7 @@ def is_coco_metric(evaluator: dict) -> bool:
 
 
 def use_our_readers(cfg: Config) -> None:
-    """Have an ordinary run read and score COCO and YOLO files as self-training does."""
+    """Have an ordinary run read and score COCO, YOLO and VOC files as self-training does."""
     classes = named_classes(cfg)
     for split in SPLITS:
         found = split_leaves(cfg, split)
@@ -217,7 +217,7 @@ def use_our_readers(cfg: Config) -> None:
         for evaluator in filter(is_coco_metric, dicts_in(cfg.get(f"{split}_evaluator"))):
             # An inherited evaluator often still names its base's file.
             file = annotation_file(found[0])
-            single = len(found) == 1 and (file.lower().endswith(".json") or is_yolo_file(file))
+            single = len(found) == 1 and (file.lower().endswith(".json") or is_yolo_file(file) or is_voc_set(file))
             evaluator.update(type="mmssl.PerClassIoUMetric", ann_file=file if single else None, split=found[0]["split"])
             for leaf in found:
                 keep_meta(leaf["pipeline"], "img_id", *["instances"] * (not single))
