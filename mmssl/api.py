@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -14,6 +14,9 @@ from mmengine.dist import init_dist, is_distributed
 from mmssl.compat.runner import fresh_runner
 from mmssl.errors import MmsslError, refuse_unknown
 from mmssl.io.classes import name_key
+from mmssl.io.export import FORMATS
+from mmssl.io.files import listing
+from mmssl.io.owned_folder import claim_folder
 from mmssl.io.ownership import claim_output
 from mmssl.io.run_records import LabelStats, RunSummary
 from mmssl.mmconfig.datasets import use_our_readers
@@ -79,15 +82,20 @@ def label(
     sizes: Sequence[int] | None = None,
     options: dict[str, Any] | None = None,
     class_map: dict[str, str] | None = None,
+    format: str | None = None,
 ) -> LabelStats:
     """Write pseudo-labels. `teachers` are as in `train_cfg`, and `options` change the configs among them.
 
-    `class_map` renames each class in all teachers that have it.
+    `class_map` renames each class in all teachers that have it. With a `format` of 'coco', 'yolo' or 'voc', `out` is a
+    folder that gets the images and their certain boxes.
     """
-    cfg, out = _loaded(config), Path(out)
+    if format not in (None, *FORMATS):
+        raise MmsslError(f"format must be one of {listing(FORMATS)}, not {format!r}.")
+    cfg, out = _loaded(config), Path(os.path.abspath(out) if format else out)
     settings = standalone.configured_labeling(cfg, sizes)
-    specs = _teachers(cfg, teachers, unlabeled, out, options, class_map or {})
-    return standalone.label(cfg, settings, specs, unlabeled, image_dir, out, out.with_name(f"{out.stem}_predictions"))
+    specs = _teachers(cfg, teachers, unlabeled, out, options, class_map or {}, claim_folder if format else claim_output)
+    predictions = out.with_name(f"{out.stem}_predictions")
+    return standalone.label(cfg, settings, specs, unlabeled, image_dir, out, predictions, format)
 
 
 def predict(
@@ -115,6 +123,7 @@ def _teachers(
     out: Path,
     options: dict[str, Any] | None,
     class_map: dict[str, str],
+    claim: Callable[[Path, list[str]], None] = claim_output,
 ) -> list[TeacherSpec]:
     """Find each teacher, or train it beside `out`, once `out` is known to be free."""
     if not teachers:
@@ -125,7 +134,7 @@ def _teachers(
     own = {entry.config: load_second_config(entry.config, cfg, options) for entry in entries if entry.config}
     inputs = [file for one in (cfg, *own.values()) for file in input_files(one)]
     inputs += [*([images] if isinstance(images, str | os.PathLike) else images), *(e.checkpoint or "" for e in entries)]
-    claim_output(out, inputs)
+    claim(out, inputs)
     classes = standalone.categories(cfg)[0]
     specs = [find_teacher(entry, cfg, own.get(entry.config or ""), classes, class_map) for entry in entries]
     refuse_unknown(

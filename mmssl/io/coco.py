@@ -156,11 +156,13 @@ def _read_images(content: dict[str, Any], finder: ImageFinder, draft: Draft) -> 
     return positions
 
 
-def write_coco(path: str | Path, annotations: Annotations, *, absolute: bool = False) -> None:
+def write_coco(
+    path: str | Path, annotations: Annotations, *, absolute: bool = False, box_fields: dict[str, Any] | None = None
+) -> None:
     """Write a COCO file atomically, with the user's ids and image fields. Ignored boxes get `iscrowd=1`.
 
     With `absolute`, each image's `path` is its `file_name`, so that the file needs no image folder, and its
-    `extras` are kept.
+    `extras` are kept. `box_fields` are added to every annotation.
     """
     categories = [{"id": id_, "name": name} for id_, name in zip(annotations.category_ids, annotations.classes)]
     numbers = count(1)
@@ -170,7 +172,8 @@ def write_coco(path: str | Path, annotations: Annotations, *, absolute: bool = F
         file.write(b',"images":')
         write_array(file, ([_image_record(image, absolute)] for image in annotations.images))
         file.write(b',"annotations":')
-        write_array(file, (_box_records(image, annotations.category_ids, numbers) for image in annotations.images))
+        boxes = (_box_records(image, annotations.category_ids, numbers) for image in annotations.images)
+        write_array(file, ([box | box_fields for box in own] if box_fields else own for own in boxes))
         file.write(b"}")
 
 

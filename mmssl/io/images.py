@@ -79,6 +79,16 @@ def stored_size(path: str | Path) -> tuple[int, int]:
         return header.size
 
 
+def has_orientation(path: str | Path) -> bool:
+    """Whether EXIF asks for the image to be turned or mirrored."""
+    with _decoding(path), _open(path) as header:
+        return _orientation(header) in range(2, 9)
+
+
+def encode_jpeg(image: np.ndarray) -> bytes:
+    return cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, 95])[1].tobytes()
+
+
 def _orientation(header: Image.Image) -> int | None:
     """Not `getexif`, which decodes a whole PNG, and heeds XMP although OpenCV does not."""
     if header.format == "TIFF":

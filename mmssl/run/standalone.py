@@ -14,6 +14,7 @@ from mmengine.config import Config
 from mmssl.compat.config_tree import type_name
 from mmssl.errors import MmsslError
 from mmssl.io.annotations import write_coco
+from mmssl.io.export import write_set
 from mmssl.io.ownership import claim_output
 from mmssl.io.pool import has_own_ids, iter_pool
 from mmssl.io.pool_index import PoolIndex
@@ -77,6 +78,7 @@ def label(
     image_dir: str | None,
     out: Path,
     predictions: Path,
+    format: str | None = None,
 ) -> LabelStats:
     """Write pseudo-labels. The config's labelled set and hold-out, where they exist, steer derived thresholds."""
     with failing_together(out.parent), locked_by_all_ranks(predictions):
@@ -84,7 +86,15 @@ def label(
         labeler = Labeler(options, data)
         labeler.check()
         labels = labeler.label(_votes(labeler, teachers, labeler.limits()), predictions)
-        on_first_rank(lambda: claim_output(out) or write_coco(out, labels.pseudo))  # type: ignore[func-returns-value]
+
+        def write() -> None:
+            if format:
+                write_set(out, labels.pseudo, format, data.upright)
+            else:
+                claim_output(out)
+                write_coco(out, labels.pseudo)
+
+        on_first_rank(write)
     for line in [*notes, *labelling_notes(labels.stats), "\n" + label_table({out.name: labels.stats})]:
         say(line)
     return labels.stats
