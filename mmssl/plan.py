@@ -76,7 +76,7 @@ class TeacherEntry(msgspec.Struct):
     checkpoint: str | None = None
     config: str | None = None
     classes: dict[str, str] = {}
-    weight: Positive = 1.0
+    weight: Positive | None = None
 
     @staticmethod
     def of(entry: str | dict) -> TeacherEntry:

@@ -172,7 +172,8 @@ class Ensemble:
         """The fusion of all that is known about an image, and the last step's sources."""
         sources = [Source(found, weight, np.ones(self.num_classes, bool)) for found, weight in image.others]
         for number, voter in enumerate(self.voters):
-            if own := [index for index in sorted(image.passes) if self.passes[index].voter == number]:
+            own = [index for index in sorted(image.passes) if self.passes[index].voter == number]
+            if own and voter.weight:
                 found, weights = [self._view(image, i) for i in own], [self.passes[i].weight for i in own]
                 if focus:
                     zooms = [voter.teacher.zoom(image.size_wh, self.passes[i].view) for i in own]

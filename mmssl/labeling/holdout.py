@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -18,6 +20,8 @@ from mmssl.ranks import gather, on_first_rank
 from mmssl.selection.calibration import Calibration
 
 SURVEY_IMAGES = 500
+WEIGHTS = (1.0, 2.0, 0.5, 4.0, 0.25)  # the first of equals wins
+NEEDED_GAIN = 0.002  # in AP, for a teacher to be worth a pass over the pool
 
 
 def _predict(
@@ -34,17 +38,40 @@ def _predict(
     return list(chain.from_iterable(gather(own)))
 
 
-def fit_focus(ensemble: Ensemble, index: PoolIndex, holdout: Annotations) -> float | None:
-    """The focus under which the ensemble has the best AP. None, if none beats fixed weights."""
-    with_boxes = [number for number, image in enumerate(holdout.images) if not image.ignore.all()]
-    surveyed = np.zeros(len(holdout.images), bool)
-    surveyed[with_boxes[:: -(-len(with_boxes) // SURVEY_IMAGES)]] = True
-    images, truth = _predict(ensemble, index, surveyed, "Measuring the views", (), True), holdout.subset(surveyed)
+class Survey:
+    """All passes over some of the hold-out, to be fused under different settings and judged by AP."""
 
-    def average_precision(focus: float | None) -> float:
-        return score(truth, {image.image.id: ensemble.fuse(image, focus)[0] for image in images}).AP
+    def __init__(self, ensemble: Ensemble, index: PoolIndex, holdout: Annotations) -> None:
+        with_boxes = [number for number, image in enumerate(holdout.images) if not image.ignore.all()]
+        surveyed = np.zeros(len(holdout.images), bool)
+        surveyed[with_boxes[:: -(-len(with_boxes) // SURVEY_IMAGES)]] = True
+        self.ensemble, self.truth = ensemble, holdout.subset(surveyed)
+        self.images = _predict(ensemble, index, surveyed, "Measuring the views", (), True)
 
-    return on_first_rank(lambda: max((None, *CANDIDATES), key=average_precision))
+    def _judge(self, ensemble: Ensemble, focus: float | None) -> float:
+        return score(self.truth, {image.image.id: ensemble.fuse(image, focus)[0] for image in self.images}).AP
+
+    def best_focus(self) -> float | None:
+        """None, if no focus beats fixed weights."""
+        return on_first_rank(lambda: max((None, *CANDIDATES), key=partial(self._judge, self.ensemble)))
+
+    def best_weights(self, fitted: Sequence[int], focus: float | None) -> list[float]:
+        """Every voter's weight, with those `fitted` chosen in turn. It is 0 for one that the others can do without."""
+        voters, known = list(self.ensemble.voters), self.ensemble.known
+
+        def judge(number: int, weight: float) -> float:
+            changed = [voter._replace(weight=weight) if n == number else voter for n, voter in enumerate(voters)]
+            return self._judge(replace(self.ensemble, voters=changed), focus) + NEEDED_GAIN * (weight == 0)
+
+        def fit() -> list[float]:
+            for number in fitted:
+                others = [n for n, voter in enumerate(voters) if voter.weight and n != number]
+                can_go = bool((known[others].any(0) >= known[number]).all())
+                best = max([*WEIGHTS, *[0.0] * can_go], key=partial(judge, number))
+                voters[number] = voters[number]._replace(weight=best)
+            return [voter.weight for voter in voters]
+
+        return on_first_rank(fit)
 
 
 def calibrate(ensemble: Ensemble, index: PoolIndex, holdout: Annotations, votes: Sequence[StoredVotes]) -> Calibration:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,12 +13,13 @@ from mmssl.io.known import KnownImages
 from mmssl.io.pool_index import PoolIndex
 from mmssl.io.records import Annotations, Id, PoolImage
 from mmssl.labeling.ensemble import Ensemble, ImagePredictions, Pass, Voter
-from mmssl.labeling.holdout import calibrate, fit_focus
+from mmssl.labeling.holdout import Survey, calibrate
 from mmssl.labeling.options import LabelingOptions
 from mmssl.labeling.outside import outside_votes
 from mmssl.labeling.pool_pass import LabelingResult, PoolPass
 from mmssl.labeling.segments import TeacherStore
 from mmssl.labeling.store import PredictionStore, StoredVotes
+from mmssl.progress import say
 from mmssl.ranks import on_first_rank
 from mmssl.teachers.base import Frame, Limits, Teacher, TeacherSpec, View
 from mmssl.teachers.opening import open_teacher
@@ -48,8 +49,8 @@ class LabelingData:
         return Limits(max(1000, crowd), score_floor, crowd)
 
 
-# A teacher, with the run's label for each of its own, and its weight.
-Vote = tuple[Teacher, np.ndarray, float]
+# A teacher, with the run's label for each of its own, and its weight, or None for one that is to be fitted.
+Vote = tuple[Teacher, np.ndarray, float | None]
 
 
 class Labeler:
@@ -77,8 +78,7 @@ class Labeler:
         ensemble = self.ensemble(teachers, folder, self.limits().score_floor)
         if data.holdout:
             index = on_first_rank(lambda: PoolIndex.build(self._holdout_images(), folder).keyed())
-            if self.options.focus:
-                ensemble.focus = fit_focus(ensemble, index, data.holdout)
+            ensemble = self._fitted(ensemble, teachers, index, folder)
             calibration = calibrate(ensemble, index, data.holdout, self._holdout_votes())
         return PoolPass(
             ensemble,
@@ -92,6 +92,20 @@ class Labeler:
             data.in_use,
             self.options.screen,
         ).run()
+
+    def _fitted(self, ensemble: Ensemble, teachers: Sequence[Vote], index: PoolIndex, folder: Path) -> Ensemble:
+        """With the focus and the open weights that suit the hold-out, and without teachers that add nothing."""
+        open_weights = [number for number, vote in enumerate(teachers) if vote[2] is None and len(teachers) > 1]
+        if not self.data.holdout or not (self.options.focus or open_weights):
+            return ensemble
+        survey = Survey(ensemble, index, self.data.holdout)
+        focus = survey.best_focus() if self.options.focus else None
+        weights = survey.best_weights(open_weights, focus)
+        for number in open_weights:
+            fate = f"gets the weight {weights[number]:g}" if weights[number] else "adds nothing, and is left out"
+            say(f"On the hold-out, teacher {number + 1} {fate}.")
+        kept = [(teacher, labels, weight) for (teacher, labels, _), weight in zip(teachers, weights) if weight]
+        return replace(self.ensemble(kept, folder, ensemble.score_floor), focus=focus)
 
     def predict(self, teachers: Sequence[Vote], folder: Path) -> Iterator[ImagePredictions]:
         """Fuse every image, on all ranks. One rank may then go through the result."""
@@ -113,7 +127,7 @@ class Labeler:
         data, voters, orders = self.data, [], []
         for number, (teacher, labels, weight) in enumerate(teachers):
             store = TeacherStore(folder / f"teacher_{digest([teacher.digest, data.upright])}")
-            voters.append(Voter(teacher, labels, weight, store))
+            voters.append(Voter(teacher, labels, weight or 1.0, store))
             # After its weightiest size, each teacher starts at another one, so that early views differ in both.
             first, *others = (Pass(number, *view) for view in self.views(teacher))
             orders.append([first, *(others[(number + k) % len(others)] for k in range(len(others)))])

@@ -64,6 +64,7 @@ class Fingerprints:
             settings |= {
                 "rpg": setup.labeling_options(stage).shaping(),
                 "the teachers' votes": [[vote.weight, vote.labels_in(setup.classes).tolist()] for vote in votes],
+                "the teachers' views": [bool(vote.cfg and vote.cfg.get("one_view")) for vote in votes],
                 "groups": [options.group_field, options.group_pattern],
                 "labeled_share": options.labeled_share,
                 "labeled_finish": options.labeled_finish,

@@ -72,6 +72,7 @@ class TeacherSpec:
         checkpoint: Its weights, or the folder of a `transformers` model; None while it has yet to be trained.
         classes: Its own names, in the order of its labels.
         renames: Of those, to the run's.
+        weight: Its share in the fusion; None if that is to be fitted on the hold-out.
     """
 
     cfg: Config | None
@@ -79,7 +80,7 @@ class TeacherSpec:
     classes: tuple[str, ...]
     name: str = ""
     renames: Mapping[str, str] = field(default_factory=dict)
-    weight: float = 1.0
+    weight: float | None = 1.0
 
     @property
     def short_name(self) -> str:

@@ -38,13 +38,11 @@ class _Tuned(NamedTuple):
 class MMDetTeacher:
     """Each speed-up is tried on `example`, a real image, when the model is loaded."""
 
-    resizes = True
-
     def __init__(self, spec: TeacherSpec, limits: Limits, example: Frame, batch_size: int) -> None:
         assert spec.cfg is not None and spec.checkpoint is not None
         self.cfg, self.checkpoint, self.classes = spec.cfg, spec.checkpoint, spec.classes
         self.limits, self.example, self.batch_size = limits, example, batch_size
-        self.mirrors = trains_on_mirror_images(self.cfg)
+        self.resizes, self.mirrors = not self.cfg.get("one_view"), trains_on_mirror_images(self.cfg)
         self.pipeline = StockPipeline(self.cfg, self.classes, example)
         settings = portable([self.cfg.model, inference_leaf(self.cfg)["pipeline"], self.pipeline.prompts])
         self.digest = digest([file_digest(self.checkpoint), settings, limits])
@@ -97,7 +95,7 @@ class MMDetTeacher:
                     model, stock, folded = candidate, ours, True
             with suppress(Exception), torch.no_grad():
                 candidate = Resizer.of(self.pipeline, model, record, lambda item: _detect(model, [item]))
-                resizer = candidate if candidate.shows_the_same(record) else None
+                resizer = candidate if self.resizes and candidate.shows_the_same(record) else None
             return _Tuned(model, agreeing_tuning(model, lambda: predict(model), stock, precise_enough), folded, resizer)
 
 

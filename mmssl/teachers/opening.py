@@ -40,6 +40,8 @@ def find_teacher(
     Of the further `renames`, it takes those that name one of its classes.
     """
     spec = _find_teacher(entry, cfg, own, classes, (renames or {}) | entry.classes)
+    if spec.cfg and not own:  # teachers of the run's own config are alike
+        spec = replace(spec, weight=spec.weight or 1.0)
     known = set(map(name_key, spec.classes))
     return replace(spec, renames={a: b for a, b in (renames or {}).items() if name_key(a) in known} | entry.classes)
 

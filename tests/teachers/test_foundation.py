@@ -1,0 +1,75 @@
+"""The head on a frozen transformer, and the weights that teachers of other kinds get."""
+
+from collections import Counter
+
+import pytest
+import timm
+import torch
+from miniature import mmssl, read
+from safetensors.torch import save_file
+from shapes import write_learner
+
+from mmssl import api
+from mmssl.models.foundation import FrozenTransformer
+
+TINY = dict(embed_dim=24, depth=3, num_heads=2, img_size=56)
+
+
+def write_teacher(folder, **shape):
+    """The shipped config over a random transformer of three narrow blocks, and that transformer's weights."""
+    torch.manual_seed(0)
+    weights = timm.create_model("vit_small_patch14_dinov2", **TINY | shape).state_dict()
+    save_file(weights, folder / "tiny.safetensors")
+    (folder / "teacher.py").write_text(
+        "_base_ = 'mmssl::teachers/dinov2.py'\nsteps = 120\n"
+        f"model = dict(backbone=dict({TINY}, init_cfg=dict(checkpoint={str(folder / 'tiny.safetensors')!r})),\n"
+        "    neck=dict(channels=16), test_cfg=dict(nms_pre=50))\n"
+        "optim_wrapper = dict(optimizer=dict(lr=0.02))\n"
+    )
+    return weights
+
+
+def test_the_head_learns_from_features_that_are_computed_once(shapes, tmp_path, monkeypatch, passes):
+    weights, forward, seen = write_teacher(tmp_path), FrozenTransformer.forward, []
+    monkeypatch.setattr(FrozenTransformer, "forward", lambda *call: seen.append(len(call[1])) or forward(*call))
+    mmssl("train", write_learner(tmp_path, shapes, teachers=[str(tmp_path / "teacher.py")], round_steps=2))
+    teacher, _, student = read(tmp_path, "run/summary.json")["stages"]
+    assert teacher["scores"]["mAP"] > 0.5 and student["labels"]["views"] == 1
+    assert sum(seen) <= 4 * 16 + 2 * 16 + 24 + 10  # four views for training, the hold-out, the pool, the rehearsal
+    kept = torch.load(tmp_path / "run/teacher_1/weights.pth")["state_dict"]
+    assert all(torch.equal(kept[f"backbone.model.{name}"], own) for name, own in weights.items())
+
+
+def test_weights_that_are_missing_or_of_another_model_stop_the_check(shapes, tmp_path):
+    write_teacher(tmp_path, depth=2)
+    config = write_learner(tmp_path, shapes, teachers=[str(tmp_path / "teacher.py")])
+    with pytest.raises(SystemExit, match="does not hold the weights of timm's vit_small"):
+        mmssl("check", config)
+    (tmp_path / "tiny.safetensors").unlink()
+    with pytest.raises(SystemExit, match=r"There is no checkpoint.*take it out of `teachers`"):
+        mmssl("check", config)
+
+
+def test_a_teacher_that_adds_nothing_is_not_run_on_the_pool(learnt, passes):
+    good, bad = learnt / "run/round_1/weights.pth", learnt / "bad/weights.pth"
+    bad.parent.mkdir()
+    torch.save(dict(torch.load(good), meta=dict(dataset_meta=dict(classes=("green", "blue", "red")))), bad)
+
+    def label(name, *teachers):
+        passes.clear()
+        api.label(learnt / "config.py", teachers, learnt / "data/pool", learnt / name)
+        return read(learnt, name)["annotations"], Counter(who for who, image in passes if image.startswith("pool"))
+
+    guest = dict(config=str(learnt / "detector.py"), checkpoint=str(bad))
+    alone, fitted, forced = (
+        label("a.json", good),
+        label("b.json", good, guest),
+        label("c.json", good, guest | dict(weight=1)),
+    )
+    assert alone == fitted and len(alone[0]) > 20
+    assert forced[1]["bad"] == 3 * 24 and forced[0] != alone[0]
+    # The only teacher that knows a class stays, however wrong it is.
+    torch.save(
+        dict(torch.load(good), meta=dict(dataset_meta=dict(classes=("red", "green", "cyan")))), learnt / "two.pth"
+    )
+    assert label("d.json", learnt / "two.pth", guest)[1]["bad"] == 3 * 24
