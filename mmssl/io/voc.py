@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
+from itertools import chain
 from pathlib import Path, PureWindowsPath
 from xml.etree import ElementTree
 
@@ -49,7 +50,7 @@ def _find_files(path: Path) -> tuple[Path, Path, dict[str, Path | None]]:
     """The set's folder, that of its XML files, and each image's XML file by its name there."""
     if path.is_dir():
         lists = [path / "ImageSets/Main" / name for name in _below(path / "ImageSets/Main", ".txt")]
-        splits = [part for part in sorted(path.iterdir()) if part.name.lower() in sum(SPLITS.values(), ())]
+        splits = [part for part in sorted(path.iterdir()) if part.name.lower() in chain(*SPLITS.values())]
         if len(parts := lists or splits) > 1:
             names = listing((str(part.relative_to(path)) for part in parts), 8)
             raise MmsslError(f"{path} holds several Pascal VOC sets: {names}. Name one of them.")
@@ -173,7 +174,7 @@ def _drop_wrong_sizes(draft: Draft) -> None:
                 sizes[number] = image.size, real
         except UnreadableImage:
             continue  # whoever decodes it will say what is wrong
-    ends = [(x + w, y + h, sizes[image]) for image, _, (x, y, w, h), *_ in draft.boxes if image in sizes]
+    ends = [(sum(box.xywh[::2]), sum(box.xywh[1::2]), sizes[box.image]) for box in draft.boxes if box.image in sizes]
     fit_stated, fit_real = (all(max(x - s[n][0], y - s[n][1]) <= _SLACK for x, y, s in ends) for n in (0, 1))
     enlarged = fit_stated and any(stated[0] < real[0] and stated[1] < real[1] for stated, real in sizes.values())
     if fit_real and not enlarged:
