@@ -28,6 +28,7 @@ setup(
     # Nothing here may replace a package of a working stack. pip cannot tell a user's own mmcv, torch or OpenCV from a
     # missing one, nor a fork such as onedl-mmdetection, which fills mmdet's folder under another name.
     install_requires=[
+        "av",
         "filelock>=3.30",
         "huggingface-hub",
         "ijson",

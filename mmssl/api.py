@@ -83,6 +83,7 @@ def label(
     options: dict[str, Any] | None = None,
     class_map: dict[str, str] | None = None,
     format: str | None = None,
+    video_fps: float | None = None,
 ) -> LabelStats:
     """Write pseudo-labels. `teachers` are as in `train_cfg`, and `options` change the configs among them.
 
@@ -92,10 +93,10 @@ def label(
     if format not in (None, *FORMATS):
         raise MmsslError(f"format must be one of {listing(FORMATS)}, not {format!r}.")
     cfg, out = _loaded(config), Path(os.path.abspath(out) if format else out)
-    settings = standalone.configured_labeling(cfg, sizes)
+    settings, fps = standalone.configured_labeling(cfg, sizes), standalone.configured_fps(cfg, video_fps)
     specs = _teachers(cfg, teachers, unlabeled, out, options, class_map or {}, claim_folder if format else claim_output)
     predictions = out.with_name(f"{out.stem}_predictions")
-    return standalone.label(cfg, settings, specs, unlabeled, image_dir, out, predictions, format)
+    return standalone.label(cfg, settings, specs, unlabeled, image_dir, out, predictions, format, fps)
 
 
 def predict(
@@ -107,13 +108,14 @@ def predict(
     sizes: Sequence[int] | None = None,
     options: dict[str, Any] | None = None,
     class_map: dict[str, str] | None = None,
+    video_fps: float | None = None,
 ) -> int:
     """Write fused COCO results, and return the number of images. The arguments are those of `label`."""
     cfg, out = _loaded(config), Path(out)
-    settings = standalone.configured_labeling(cfg, sizes)
+    settings, fps = standalone.configured_labeling(cfg, sizes), standalone.configured_fps(cfg, video_fps)
     specs = _teachers(cfg, teachers, images, out, options, class_map or {})
     settings.outside = []  # those are results for the pool
-    return standalone.predict(cfg, settings, specs, images, image_dir, out)
+    return standalone.predict(cfg, settings, specs, images, image_dir, out, fps)
 
 
 def _teachers(

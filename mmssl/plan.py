@@ -91,6 +91,7 @@ class RunOptions(msgspec.Struct):
     unlabeled: str | list[str] | None = None
     image_dir: str | None = None
     max_pool: Count | None = None
+    video_fps: Positive = 1.0
     pool_truth: str | None = None
     holdout: Share | Literal["fold"] | None = None
     group_field: str | None = None

@@ -61,6 +61,12 @@ def add_ensemble_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", metavar="FILE", type=Path, required=True)
     parser.add_argument("--sizes", nargs="+", type=int, metavar="PIXELS", help="the views' long sides")
     parser.add_argument(
+        "--video-fps",
+        type=float,
+        metavar="RATE",
+        help="frames to take from a second of video (default: the config's, or 1)",
+    )
+    parser.add_argument(
         "--class-map",
         nargs="+",
         action="extend",
@@ -87,5 +93,6 @@ def ensemble_arguments(args: argparse.Namespace) -> dict[str, Any]:
             teachers.append(dict(checkpoint=word))
         else:
             teachers = [*(one for one in teachers if one != dict(config=config)), dict(config=config, checkpoint=word)]
-    shared = dict(out=args.out, image_dir=args.image_dir, sizes=args.sizes, options=config_options(args))
-    return dict(shared, config=cfg, teachers=teachers, class_map=dict(pair.split("=", 1) for pair in args.class_map))
+    shared = dict(out=args.out, image_dir=args.image_dir, sizes=args.sizes, video_fps=args.video_fps)
+    class_map = dict(pair.split("=", 1) for pair in args.class_map)
+    return dict(shared, config=cfg, teachers=teachers, options=config_options(args), class_map=class_map)

@@ -8,7 +8,11 @@ from mmssl.cli.common import add_ensemble_arguments, ensemble_arguments
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_ensemble_arguments(parser)
     parser.add_argument(
-        "--unlabeled", metavar="PATH", nargs="+", required=True, help="a folder, a COCO file or a list of paths"
+        "--unlabeled",
+        metavar="PATH",
+        nargs="+",
+        required=True,
+        help="a folder, a video, a COCO file or a list of paths",
     )
     parser.add_argument(
         "--format",

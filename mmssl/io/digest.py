@@ -37,17 +37,18 @@ def _file_digest(path: str, *state: int) -> str:
     return content.hexdigest()[:16]
 
 
-def image_key(path: str) -> int:
+def image_key(path: str, ends_only: bool = False) -> int:
     """A positive number for an image file's content, or 0 if the file cannot be opened.
 
     Any change to a JPEG, PNG or WebP image shows in its length or at its ends, so only other formats are read whole.
+    `ends_only` is for other compressed files, such as videos.
     """
 
     def read() -> int:
         with open(path, "rb", buffering=0) as file:
             start, size = file.read(_END_BYTES), os.fstat(file.fileno()).st_size
             content = hashlib.sha256(start + size.to_bytes(8, "big"))
-            if start.startswith(_COMPRESSED):
+            if ends_only or start.startswith(_COMPRESSED):
                 file.seek(max(len(start), size - _END_BYTES))
             while block := file.read(2**20):
                 content.update(block)

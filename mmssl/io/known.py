@@ -14,6 +14,7 @@ from functools import cached_property, lru_cache
 
 import cv2
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mmssl.io.digest import digest
 from mmssl.io.images import UnreadableImage, image_size, read_image
@@ -27,6 +28,15 @@ _LEVELS, _CONTRAST_SHARE = 6.0, 0.5  # the margin: this many grey levels, and th
 def thumbnail(image: np.ndarray, size_wh: tuple[int, int] = (SIDE, SIDE)) -> np.ndarray:
     """Of a BGR image."""
     return cv2.resize(cv2.cvtColor(image, cv2.COLOR_BGR2GRAY), size_wh, interpolation=cv2.INTER_AREA)
+
+
+def _fine_grid(size_wh: ArrayLike) -> np.ndarray:
+    return (np.asarray(size_wh) // _FINE_CELL).clip(max=_FINEST_SIDE)
+
+
+def fine_thumbnail(image: np.ndarray) -> np.ndarray:
+    width, height = _fine_grid(image.shape[1::-1]).clip(min=SIDE).tolist()
+    return thumbnail(image, (width, height))
 
 
 def read_thumbnail(path: str, size_wh: tuple[int, int] = (SIDE, SIDE)) -> np.ndarray:
@@ -54,6 +64,11 @@ def _agreeing(known: np.ndarray, cells: np.ndarray, margins: np.ndarray) -> np.n
 def _margins(cells: np.ndarray) -> np.ndarray:
     contrast = cv2.morphologyEx(cells, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
     return (_LEVELS + _CONTRAST_SHARE * contrast).astype(np.float32).ravel()
+
+
+def agree(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether two thumbnails of one size show the same."""
+    return bool(len(_agreeing(second.reshape(1, -1), first.ravel(), _margins(first))))
 
 
 class KnownImages:
@@ -111,10 +126,10 @@ class KnownImages:
 def _agree_closely(*paths: str) -> bool:
     """Where a file is gone, the thumbnails' word stands."""
     try:
-        width, height = (np.min(list(map(image_size, paths)), 0) // _FINE_CELL).clip(max=_FINEST_SIDE).tolist()
+        width, height = _fine_grid(np.min(list(map(image_size, paths)), 0)).tolist()
         if paths[0] == paths[1] or min(width, height) <= SIDE:
             return True
         first, second = (_remembered(path, os.stat(path).st_mtime_ns, (width, height)) for path in paths)
     except UnreadableImage:
         return True
-    return bool(len(_agreeing(second.reshape(1, -1), first.ravel(), _margins(first))))
+    return agree(first, second)

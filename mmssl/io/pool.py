@@ -17,9 +17,19 @@ from mmssl.io.paths import ImageFinder, is_text, path_text
 from mmssl.io.records import PoolImage
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".ppm", ".pgm", ".tif", ".tiff", ".webp", ".jp2")
+VIDEO_SUFFIXES = (
+    *(".mp4", ".m4v", ".mov", ".3gp", ".avi", ".mkv", ".webm", ".wmv", ".flv"),
+    *(".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".h264"),
+)
+_MEDIA_SUFFIXES = IMAGE_SUFFIXES + VIDEO_SUFFIXES
+FRAMES_MARK = ".mmssl_frames"  # in a folder of our frames, which may lie within the pool that they come from
 _SYSTEM_PREFIXES = (".", "__MACOSX", "@eaDir")
 
 StrPath = str | Path
+
+
+def is_video(path: str) -> bool:
+    return path.lower().endswith(VIDEO_SUFFIXES)
 
 
 def iter_pool(source: StrPath | Sequence[StrPath], image_dir: StrPath | None = None) -> Iterator[PoolImage]:
@@ -28,7 +38,7 @@ def iter_pool(source: StrPath | Sequence[StrPath], image_dir: StrPath | None = N
     `source` is a folder, a COCO file, a JSON list of image records or paths, a text file with a path a line, one
     image, or a list of these. Records keep their ids, and other images count from 1; an id that an earlier source
     has taken is replaced by a new number. Names in a file are resolved against `image_dir`, by default the file's
-    folder. A pool without any image is an error.
+    folder. A pool without any image is an error. A video is listed as one image.
     """
     sources = [source] if isinstance(source, str | os.PathLike) else list(source)
     images: Iterable[PoolImage] = (image for each in sources for image in _iter_source(os.fspath(each), image_dir))
@@ -41,8 +51,8 @@ def iter_pool(source: StrPath | Sequence[StrPath], image_dir: StrPath | None = N
         yield image
     if empty:
         raise MmsslError(
-            f"There is no image in {listing(map(str, sources))}. Give a folder of images, a COCO file with 'images', "
-            "or a list of paths."
+            f"There is no image in {listing(map(str, sources))}. Give a folder of images or videos, a COCO file "
+            "with 'images', or a list of paths."
         )
 
 
@@ -51,9 +61,9 @@ def _iter_source(source: str, image_dir: StrPath | None) -> Iterator[PoolImage]:
     with reading(source):
         if os.path.isdir(path):
             folder = os.path.join(path, "")
-            for number, name in enumerate(walk(folder, IMAGE_SUFFIXES), 1):
+            for number, name in enumerate(walk(folder, _MEDIA_SUFFIXES), 1):
                 yield PoolImage(number, folder + name, name if is_text(name) else path_text(folder + name), {})
-        elif path.lower().endswith(IMAGE_SUFFIXES):
+        elif path.lower().endswith(_MEDIA_SUFFIXES):
             path = ImageFinder(image_dir).find(source) if image_dir else path
             yield PoolImage(1, path, source if is_text(source) else path_text(path), {})
         else:
@@ -71,6 +81,8 @@ def walk(
     names = []
     with os.scandir(folder) as entries:
         for entry in entries:
+            if prefix and entry.name == FRAMES_MARK:
+                return
             if entry.name.startswith(_SYSTEM_PREFIXES):
                 continue
             if entry.is_dir():
@@ -93,7 +105,7 @@ def _lines(path: str) -> Iterator[str]:
                 raise MmsslError(f"{path} is not a UTF-8 list with one path a line. A JSON file must end in .json.")
             name = line.strip().strip('"')
             hidden = name.replace("\\", "/").rpartition("/")[2].startswith(".")
-            comment = name.startswith("#") and (name.startswith("# ") or not name.lower().endswith(IMAGE_SUFFIXES))
+            comment = name.startswith("#") and (name.startswith("# ") or not name.lower().endswith(_MEDIA_SUFFIXES))
             if name and not hidden and not comment:
                 yield name
 

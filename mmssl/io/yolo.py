@@ -13,7 +13,7 @@ from mmssl.io.draft import Draft, DraftBox, DraftImage
 from mmssl.io.files import listing, read_text
 from mmssl.io.ids import normal_id
 from mmssl.io.paths import ImageFinder
-from mmssl.io.pool import iter_pool
+from mmssl.io.pool import is_video, iter_pool
 
 SPLITS = {"train": ("train", "training"), "val": ("val", "valid", "validation"), "test": ("test", "testing")}
 _NOTHING = ("", "null", "Null", "NULL", "~", "None")
@@ -29,12 +29,13 @@ def read_yolo(path: Path, root: str | Path | None, split: str) -> Draft:
     settings = _load(path)
     draft = Draft(normalised=True, categories=_categories(path, settings))
     label_files = 0
-    for image in iter_pool(_sources(path, settings, root, split)):
+    listed = (image for image in iter_pool(_sources(path, settings, root, split)) if not is_video(image.path))
+    for number, image in enumerate(listed, 1):
         labels = _label_file(Path(image.path))
         if labels is not None:
             label_files += 1
             _read_labels(labels, "kpt_shape" in settings, draft)
-        draft.images.append(DraftImage(image.id, image.path, image.file_name))
+        draft.images.append(DraftImage(number, image.path, image.file_name))
     if label_files == 0 and split != "test":
         draft.faults.append(
             f"no image of {split!r} has a label file. That of images/x.jpg belongs in labels/x.txt, or beside it."

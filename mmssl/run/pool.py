@@ -18,6 +18,7 @@ from mmssl.io.records import PoolImage
 from mmssl.labeling.arrays import read_arrays, write_arrays
 from mmssl.plan import RunOptions
 from mmssl.run.data import RunData
+from mmssl.run.frames import Frames
 
 
 def index_pool(options: RunOptions, data: RunData, folder: Path) -> tuple[PoolIndex, list[str]]:
@@ -25,11 +26,11 @@ def index_pool(options: RunOptions, data: RunData, folder: Path) -> tuple[PoolIn
     assert options.unlabeled
     source, left_out = options.unlabeled, Counter[str]()
     reserved = [image for part in (data.holdout, data.test) if part for image in part.images]
-    is_reserved = data.grouping.shares_with(reserved)
+    is_reserved, frames = data.grouping.shares_with(reserved), Frames(folder, options.video_fps)
 
     def usable() -> Iterator[PoolImage]:
         left_out.clear()
-        for image in iter_pool(source, options.image_dir):
+        for image in frames.expand(iter_pool(source, options.image_dir)):
             if image.path in data.in_use.paths:
                 left_out["are labelled, hold-out or test images"] += 1
             elif is_reserved(image):
@@ -38,8 +39,8 @@ def index_pool(options: RunOptions, data: RunData, folder: Path) -> tuple[PoolIn
                 yield image
 
     images = compress(usable(), _choose(usable(), options.max_pool, folder)) if options.max_pool else usable()
-    pool = PoolIndex.build(images, folder, data.grouping)
-    notes = [f"{count} pool images {reason}, and are left out." for reason, count in left_out.items()]
+    pool = PoolIndex.build(images, folder, lambda image: data.grouping(image) or image.fields.get("video_file"))
+    notes = frames.notes + [f"{count} pool images {reason}, and are left out." for reason, count in left_out.items()]
     require_images(pool, f"The pool {source}", notes)
     if not pool.groups.any() and any(map(data.grouping, reserved)):
         notes.append(

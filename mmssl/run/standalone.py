@@ -31,6 +31,7 @@ from mmssl.progress import say
 from mmssl.ranks import failing_together, on_first_rank
 from mmssl.report.text import label_table, labelling_notes
 from mmssl.run.data import FROM_LOADER, load_data
+from mmssl.run.frames import Frames
 from mmssl.run.locks import locked_by_all_ranks
 from mmssl.run.pool import index_pool, require_images, some_paths
 from mmssl.run.self_training import self_train
@@ -46,6 +47,15 @@ def configured_labeling(cfg: Config, sizes: Sequence[int] | None = None) -> Labe
     settings = dict((cfg.train_cfg.get("rpg") if is_self_training(cfg) else hooks and hooks[0]) or {})
     settings.update(dict(sizes=sizes, size_weights=None) if sizes else {}, unlabeled=None, image_dir=None)
     return LabelingOptions.of(settings)
+
+
+def configured_fps(cfg: Config, video_fps: float | None) -> float:
+    """The frames to take from a second of video: as given, or as in the config's loop."""
+    if video_fps is None:
+        return RunOptions.of(cfg.train_cfg if is_self_training(cfg) else {}).video_fps
+    if not video_fps > 0:
+        raise MmsslError(f"--video-fps must be above 0, not {video_fps}.")
+    return video_fps
 
 
 def categories(cfg: Config) -> tuple[tuple[str, ...], tuple[Id, ...]]:
@@ -79,10 +89,11 @@ def label(
     out: Path,
     predictions: Path,
     format: str | None = None,
+    fps: float = RunOptions().video_fps,
 ) -> LabelStats:
     """Write pseudo-labels. The config's labelled set and hold-out, where they exist, steer derived thresholds."""
     with failing_together(out.parent), locked_by_all_ranks(predictions):
-        data, notes = on_first_rank(lambda: _labeling_data(cfg, teachers, unlabeled, image_dir, predictions))
+        data, notes = on_first_rank(lambda: _labeling_data(cfg, teachers, unlabeled, image_dir, predictions, fps))
         labeler = Labeler(options, data)
         labeler.check()
         labels = labeler.label(_votes(labeler, teachers, labeler.limits()), predictions)
@@ -107,12 +118,13 @@ def predict(
     images: Any,
     image_dir: str | None,
     out: Path,
+    fps: float,
 ) -> int:
     """Write every fused detection as COCO results. An interrupted call continues where it stopped."""
     scratch = out.with_name(f".{out.name}.predictions")
     with failing_together(out.parent):
         with locked_by_all_ranks(scratch):
-            data = on_first_rank(lambda: _plain_data(cfg, teachers, images, image_dir, scratch))
+            data = on_first_rank(lambda: _plain_data(cfg, teachers, images, image_dir, scratch, fps))
             labeler = Labeler(options, data)
             predicted = labeler.predict(_votes(labeler, teachers, data.limits(None)), scratch)
 
@@ -137,25 +149,30 @@ def _votes(labeler: Labeler, teachers: Sequence[TeacherSpec], limits: Limits) ->
 
 
 def _plain_data(
-    cfg: Config, teachers: Sequence[TeacherSpec], source: Any, image_dir: str | None, folder: Path
+    cfg: Config, teachers: Sequence[TeacherSpec], source: Any, image_dir: str | None, folder: Path, fps: float
 ) -> LabelingData:
-    pool = PoolIndex.build(iter_pool(source, image_dir or find_image_dir(cfg, source)), folder)
-    require_images(pool, str(source))
+    frames = Frames(folder, fps)
+    listed = frames.expand(iter_pool(source, image_dir or find_image_dir(cfg, source)))
+    pool = PoolIndex.build(listed, folder, lambda image: image.fields.get("video_file"))
+    require_images(pool, str(source), frames.notes)
+    for note in frames.notes:
+        say(note)
     classes, ids = categories(cfg)
     if not classes:
         classes, ids = teachers[0].classes, tuple(range(1, len(teachers[0].classes) + 1))
     upright = loads_upright(inference_leaf(cfg)["pipeline"])
-    return LabelingData(pool.keyed(), classes, ids, not has_own_ids(source), upright=upright)
+    return LabelingData(pool.keyed(), classes, ids, bool(frames.videos) or not has_own_ids(source), upright=upright)
 
 
 def _labeling_data(
-    cfg: Config, teachers: Sequence[TeacherSpec], unlabeled: Any, image_dir: str | None, folder: Path
+    cfg: Config, teachers: Sequence[TeacherSpec], unlabeled: Any, image_dir: str | None, folder: Path, fps: float
 ) -> tuple[LabelingData, list[str]]:
     if not has_data(cfg, "train"):
         note = "The config's labelled data is absent, so thresholds cannot be derived; classes without one use 0.5."
-        return _plain_data(cfg, teachers, unlabeled, image_dir, folder), [note]
+        return _plain_data(cfg, teachers, unlabeled, image_dir, folder, fps), [note]
     in_run, cuts = is_self_training(cfg), Cuts()
-    pool_settings = dict(unlabeled=unlabeled, image_dir=image_dir or find_image_dir(cfg, unlabeled), max_pool=None)
+    image_dir = image_dir or find_image_dir(cfg, unlabeled)
+    pool_settings = dict(unlabeled=unlabeled, image_dir=image_dir, max_pool=None, video_fps=fps)
     options = RunOptions.of((dict(cfg.train_cfg) if in_run else dict(num_folds=1)) | pool_settings)
     # A teacher from a run has been kept from that run's hold-out.
     runs = [run for spec in teachers if spec.checkpoint for run in spec.checkpoint.absolute().parents[:3]]
