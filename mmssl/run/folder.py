@@ -10,6 +10,7 @@ from pathlib import Path
 from mmssl.checkpoints.reading import is_readable, read_checkpoint
 from mmssl.io.atomic import atomic_write
 from mmssl.io.digest import file_digest
+from mmssl.io.owned_folder import claim_folder
 from mmssl.io.ownership import claim_output, foreign_file, refuse_inputs
 from mmssl.io.run_records import RunRecord, RunSummary, StageRecord
 from mmssl.io.versioned import FORMAT_VERSION, Damaged, read_versioned, write_versioned
@@ -19,6 +20,7 @@ from mmssl.report.page import claim_report
 from mmssl.training.stage_config import CHOSEN_FILE, RESUME_FILE
 
 WEIGHTS_FILE, SEEN_FILE, LABELS_FILE, REVIEW_FILE = "weights.pth", "seen.npz", "pseudo_labels.json", "review_queue.json"
+REVIEW_FOLDER = "review"
 _RECORD, _COPY = "stage.json", ".stage.json"
 _RESULTS = [f"results_{role}_{'[0-9a-f]' * 8}.json" for role in ("holdout", "test")]
 _INPUTS = [f"inputs/{name}.json" for name in ("labeled", "holdout", "test", "pseudo", "review")]
@@ -116,6 +118,7 @@ class RunFolder:
         if record is None or record.made_by == FORMAT_VERSION:  # earlier formats sealed nothing
             for name in (LABELS_FILE, REVIEW_FILE, *_INPUTS * (record is None)):
                 claim_output(folder / name, remedy=_REMEDY)
+        claim_folder(folder / REVIEW_FOLDER, remedy=_REMEDY)
         for file in filter(Path.exists, (folder / name for name in (WEIGHTS_FILE, RESUME_FILE, CHOSEN_FILE))):
             if record is None:
                 ours = (

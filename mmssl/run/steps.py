@@ -14,13 +14,14 @@ from mmssl.errors import MmsslError
 from mmssl.evaluation.label_quality import judge_labels
 from mmssl.io.annotations import write_coco
 from mmssl.io.records import Annotations
+from mmssl.io.review import write_review
 from mmssl.io.run_records import StageRecord
 from mmssl.plan import Stage
 from mmssl.progress import say
 from mmssl.ranks import on_first_rank
 from mmssl.report.text import labelling_notes
 from mmssl.run.exposure import stored_labels
-from mmssl.run.folder import LABELS_FILE, REVIEW_FILE
+from mmssl.run.folder import LABELS_FILE, REVIEW_FILE, REVIEW_FOLDER
 from mmssl.run.setup import RunSetup
 from mmssl.training.hooks import Diverged
 from mmssl.training.schedule import Schedule
@@ -44,6 +45,7 @@ def label_pool(setup: RunSetup, stage: Stage, record: StageRecord) -> Annotation
         write_coco(folder / LABELS_FILE, labels.pseudo)
         write_coco(folder / "inputs" / "review.json", labels.review, absolute=True)
         write_coco(folder / REVIEW_FILE, labels.for_labelling_tools())
+        write_review(folder / REVIEW_FOLDER, labels.review, setup.upright)
 
     on_first_rank(write)
     for line in labelling_notes(labels.stats):
