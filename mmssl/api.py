@@ -25,6 +25,7 @@ from mmssl.mmconfig.model import beyond_boxes, refuse_beyond_boxes
 from mmssl.plan import TeacherEntry
 from mmssl.run import standalone
 from mmssl.run.check import describe_run
+from mmssl.run.fitting import AnyPath, write_config
 from mmssl.teachers.base import TeacherSpec
 from mmssl.teachers.opening import find_teacher
 
@@ -61,6 +62,19 @@ def train(config: AnyConfig) -> RunSummary | None:
     with fresh_runner(cfg) as runner:
         runner.train()
         return getattr(runner.train_loop, "summary", None)
+
+
+def fit(
+    labeled: AnyPath,
+    unlabeled: AnyPath | Sequence[AnyPath],
+    work_dir: AnyPath,
+    val: AnyPath | None = None,
+    test: AnyPath | None = None,
+    model: str = "small",
+    options: dict[str, Any] | None = None,
+) -> RunSummary | None:
+    """Write a config for these sets, with `write_config`, and train it."""
+    return train(write_config(labeled, unlabeled, work_dir, val, test, model, options))
 
 
 def _refuse_own_checkpoint(cfg: Config) -> None:

@@ -79,7 +79,8 @@ def _source(value: Any, depth: int) -> str:
         return f"__import__('importlib').import_module({value.__module__!r}).{value.__name__.strip('<>')}"
     if hasattr(value, "tolist"):
         return _source(value.tolist(), depth)
-    return repr(value if value is None or type(value) in (bool, int, range) else str(value))
+    text = repr(value if value is None or type(value) in (bool, int, range) else str(value))
+    return text.replace("{{", r"\x7b\x7b")  # MMEngine would fill in what follows
 
 
 def _wrapped(opening: str, items: list[str], closing: str, depth: int) -> str:

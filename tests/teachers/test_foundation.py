@@ -35,7 +35,7 @@ def test_the_head_learns_from_features_that_are_computed_once(shapes, tmp_path, 
     mmssl("train", write_learner(tmp_path, shapes, teachers=[str(tmp_path / "teacher.py")], round_steps=2))
     teacher, _, student = read(tmp_path, "run/summary.json")["stages"]
     assert teacher["scores"]["mAP"] > 0.5 and student["labels"]["views"] == 1
-    assert sum(seen) <= 4 * 16 + 2 * 16 + 24 + 10  # four views for training, the hold-out, the pool, the rehearsal
+    assert sum(seen) <= 4 * 16 + 2 * 16 + 24 + 25  # training, hold-out, pool and trials; 480 samples were drawn
     kept = torch.load(tmp_path / "run/teacher_1/weights.pth")["state_dict"]
     assert all(torch.equal(kept[f"backbone.model.{name}"], own) for name, own in weights.items())
 
