@@ -24,6 +24,7 @@ class Matches:
 
     `image` indexes the truth's images. A `hit` found a true box; an `ignored` detection fell on an ignored box, and
     is neither right nor wrong. `truths` (images, classes) counts the true boxes that are not ignored.
+    `row` is a detection's place, and `true` that of the box that a hit found, counted through the images in order.
     """
 
     image: np.ndarray
@@ -32,6 +33,8 @@ class Matches:
     hit: np.ndarray
     ignored: np.ndarray
     truths: np.ndarray
+    row: np.ndarray
+    true: np.ndarray
 
     def class_spans(self) -> list[slice]:
         """Where each class lies in the flat arrays."""
@@ -74,6 +77,9 @@ class Matcher:
         order = _ranking(labels, found.scores, len(self.classes))
         self._image, self._labels, self._scores = image[order], labels[order], found.scores[order]
         self._areas = _areas(boxes)[order]
+        self._true_rows, self._rows = by_cell, np.empty_like(order)
+        self._rows[np.argsort(image, kind="stable")] = np.arange(len(order))
+        self._rows = self._rows[order]
         rank = np.empty_like(order)
         rank[order] = np.arange(len(order))
 
@@ -92,22 +98,24 @@ class Matcher:
 
         hit = np.zeros(len(self._labels), bool)
         first_choice = counted[true]
-        self._assign(found[first_choice], true[first_choice], hit)
+        partners = self._assign(found[first_choice], true[first_choice], hit)
         ignored = np.zeros_like(hit)
         second_choice = ~first_choice & ~hit[found]
         self._assign(found[second_choice], true[second_choice], ignored)
         if area != ANY_AREA:
             ignored |= _outside(self._areas, area) & ~hit
         truths = np.bincount(self._true_cells[counted], minlength=self._shape[0] * self._shape[1])
-        return Matches(self._image, self._labels, self._scores, hit, ignored, truths.reshape(self._shape))
+        return Matches(
+            self._image, self._labels, self._scores, hit, ignored, truths.reshape(self._shape), self._rows, partners
+        )
 
-    def _assign(self, found: np.ndarray, true: np.ndarray, served: np.ndarray) -> None:
+    def _assign(self, found: np.ndarray, true: np.ndarray, served: np.ndarray) -> np.ndarray:
         """Mark in `served` the detections that get a box when each in turn takes the best one left.
 
         A pair is certain once it is the first left of both its detection and its true box. Each pass settles all
-        such pairs together. A crowd is never used up.
+        such pairs together. A crowd is never used up. Returns the row of the box that each one got.
         """
-        taken = np.zeros(len(self._crowd), bool)
+        taken, partners = np.zeros(len(self._crowd), bool), np.zeros(len(served), np.int64)
         first_in_line = np.empty(len(self._crowd), np.int64)
         while len(found):
             first_in_line[true] = len(served)
@@ -115,9 +123,11 @@ class Matcher:
             certain = (first_in_line[true] == found) | self._crowd[true]
             certain[1:] &= found[1:] != found[:-1]
             served[found[certain]] = True
+            partners[found[certain]] = self._true_rows[true[certain]]
             taken[true[certain]] = ~self._crowd[true[certain]]
             left = ~(served[found] | taken[true])
             found, true = found[left], true[left]
+        return partners
 
     def _overlaps(
         self, boxes: np.ndarray, cells: np.ndarray, true_boxes: np.ndarray, lowest_iou: np.ndarray

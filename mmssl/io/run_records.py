@@ -25,6 +25,26 @@ class Scores(Struct):
     classes: dict[str, ClassScores]
 
 
+class OperatingPoint(Struct):
+    """A class at its best F1. Unless it is `measured`, it had no right box and takes the confidence of all classes.
+
+    Its true boxes are `right`, `missed` or `taken_for` another class. A `spurious` detection is none of those.
+    """
+
+    confidence: float
+    measured: bool
+    precision: float | None
+    recall: float | None
+    right: int
+    missed: int
+    spurious: int
+    taken_for: dict[str, int]
+
+    @property
+    def truths(self) -> int:
+        return self.right + self.missed + sum(self.taken_for.values())
+
+
 class Gain(Struct):
     """A difference in mAP, with its 95% interval."""
 
@@ -98,6 +118,7 @@ class StageRecord(Struct):
     averaged: bool = False
     seconds: float = 0
     labeling_seconds: float | None = None
+    operating: dict[str, OperatingPoint] | None = None
 
 
 class StageSummary(Struct):
@@ -122,6 +143,7 @@ class Choice(Struct):
     stage: str
     scores: Scores
     weights: str = ""
+    operating: dict[str, OperatingPoint] | None = None
 
 
 class Reference(Struct):
