@@ -10,6 +10,7 @@ CONFIG_FOLDERS = sorted(
 # mmengine 0.10 needs the pkg_resources of an older setuptools to resolve `mmdet::` and `mmyolo::`.
 DETECTORS = ["mmdet>=3.3,<3.4", "mmyolo==0.6.0", "setuptools<81"]
 PAPER = ["ensemble-boxes", "pandas<3"]  # a newer pandas would replace NumPy 1
+ONNX = ["onnx", "onnxruntime"]
 HUB = ["timm", "transformers>=4.49"]
 
 setup(
@@ -47,10 +48,12 @@ setup(
     extras_require={
         "detectors": DETECTORS,
         "paper": PAPER,
-        "lite": [*DETECTORS, *PAPER, "mmcv-lite==2.0.1", "mmengine>=0.10.7,<0.11", "torch>=2.0", "torchvision"],
+        "onnx": ONNX,
+        "lite": [*DETECTORS, *PAPER, *ONNX, "mmcv-lite==2.0.1", "mmengine>=0.10.7,<0.11", "torch>=2.0", "torchvision"],
         "hf": HUB,
         "dev": [
             *HUB,
+            *ONNX,
             "hypothesis",
             "import-linter",
             "mypy",

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from mmssl import __version__
 from mmssl.errors import message_of
 
-COMMANDS = ("fit", "train", "test", "demo", "check", "label", "predict", "fuse", "eval", "report", "convert")
+COMMANDS = ("fit", "train", "test", "demo", "check", "label", "predict", "export", "fuse", "eval", "report", "convert")
 
 
 def main(argv: Sequence[str] | None = None) -> None:

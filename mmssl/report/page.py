@@ -58,6 +58,7 @@ def write_report(work_dir: str | Path, *, fresh: bool = False) -> list[str]:
             stage_chart=stage_chart(summary) if summary.stages else None,
             gain_chart=gain_chart(final.gain) if final and final.stage != final.reference.stage else None,
             comparison=tables.comparison(summary),
+            operating=tables.operating(summary),
             histograms=tables.histogram_classes(rounds),
             galleries=galleries,
             review=review,

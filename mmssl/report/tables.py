@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from mmssl.io.run_records import ClassStats, LabelStats, RunSummary
+from mmssl.io.run_records import ClassStats, LabelStats, OperatingPoint, RunSummary
 
 MOST_SCORE_ROWS = 150
+MOST_CONFUSION_ROWS = 20
 MOST_TAG_FIELDS = 12
 MOST_HISTOGRAMS = 1000  # in all rounds but the latest, together
 MOST_LATEST_HISTOGRAMS = 150
@@ -70,6 +71,30 @@ def comparison(summary: RunSummary) -> Comparison | None:
     }
     unscored = [name for name in summary.classes if name not in scores.classes]
     return Comparison(stage, rival if paired else None, images, rows, left_out, unscored, tags)
+
+
+class Operating(NamedTuple):
+    """Each row of `matrix` has a count for each of `columns`, and then the missed boxes."""
+
+    points: list[tuple[str, OperatingPoint]]
+    columns: list[str]
+    matrix: list[tuple[str, list[int]]]
+
+
+def operating(summary: RunSummary) -> Operating | None:
+    """The confidences of `best.pth`, commonest class first. In the matrix, the rarest share a row and a column."""
+    if not (summary.best and summary.best.operating):
+        return None
+    points = sorted(summary.best.operating.items(), key=lambda item: -item[1].truths)
+    place = {name: min(rank, MOST_CONFUSION_ROWS) for rank, (name, _) in enumerate(points)}
+    columns = [name for name, _ in points[:MOST_CONFUSION_ROWS]] + ["All others"] * (len(points) > MOST_CONFUSION_ROWS)
+    counts = [[0] * (len(columns) + 1) for _ in range(len(columns) + 1)]
+    for name, own in points:
+        for given, count in {name: own.right, **own.taken_for}.items():
+            counts[place[name]][place[given]] += count
+        counts[place[name]][-1] += own.missed
+        counts[-1][place[name]] += own.spurious
+    return Operating(points[:MOST_SCORE_ROWS], columns, list(zip([*columns, "No object"], counts)))
 
 
 def histogram_classes(rounds: dict[str, LabelStats]) -> dict[str, dict[str, ClassStats]]:

@@ -87,7 +87,7 @@ class SummaryWriter:
                 file.unlink()
         if stage is None or (scores := records[stage].scores) is None:
             return None
-        return Choice(stage.name, scores, records[stage].weights)
+        return Choice(stage.name, scores, records[stage].weights, records[stage].operating)
 
     def _notes(self, records: Records, best: Stage | None) -> list[str]:
         first = self.ledger.best(records)

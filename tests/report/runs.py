@@ -28,6 +28,12 @@ def stage(kind, number, value, classes, labels=None):
     }
 
 
+def operating(classes):
+    """One box of each class is taken for the next."""
+    own = dict(confidence=0.4, measured=True, precision=0.8, recall=0.6, right=6, missed=3, spurious=2)
+    return {name: dict(own, taken_for={other: 1}) for name, other in zip(classes, [*classes[1:], classes[0]])}
+
+
 def labels_record(classes):
     own = {
         **dict(image_threshold=0.8, box_threshold=0.5, uncertain_threshold=0.2, images=1001, boxes=2002),
@@ -78,7 +84,7 @@ def make_run(folder, classes=("car", "bus"), rounds=2, baseline=True, images=21,
         "data": {"labeled": 300, "holdout": 150, "holdout_source": "val_dataloader", "test": 450},
         "planned": [own["name"] for own in teachers + students + twins],
         "stages": teachers + students + twins,
-        "best": {"stage": best["name"], "scores": best["scores"]},
+        "best": {"stage": best["name"], "scores": best["scores"], "operating": operating(classes)},
         "final": {
             **dict(stage=best["name"], images="test set", num_images=450, num_groups=18, used_for_selection=False),
             **dict(trained_on_scored_images=False, scores=scores(0.48, classes)),

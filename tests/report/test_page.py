@@ -1,5 +1,6 @@
 import base64
 import html
+import json
 import re
 import shutil
 import subprocess
@@ -46,7 +47,7 @@ def page(tmp_path_factory):
 
 
 def test_the_questions_come_in_order(page):
-    assert re.findall('<section id="(.*?)"', page) == ["result", "where", "labels", "gallery", "review", "cost"]
+    assert re.findall('<section id="(.*?)"', page) == ["result", "where", "use", "labels", "gallery", "review", "cost"]
 
 
 def test_the_result_names_the_images_behind_each_score(page):
@@ -159,12 +160,24 @@ def test_classes_without_labels_or_ap_and_with_withheld_boxes(tmp_path):
     assert "bus" not in text(page, "gallery")
 
 
+def test_confidences_and_confusions(page, tmp_path):
+    use = text(page, "use")
+    assert "car 0.40 80% 60% 10 bus 0.40 80% 60% 10" in use
+    assert "True class car bus Missed car 6 1 3 bus 1 6 3 No object 2 2 ·" in use
+
+    summary = make_run(tmp_path, [f"c{n}" for n in range(23)], rounds=0)
+    assert re.search(r"All others 1( ·){19} 20 9 No object( 2){20} 6 ·", text(render(tmp_path), "use"))
+    del summary["best"]["operating"]
+    (tmp_path / "summary.json").write_text(json.dumps(dict(format_version=4, **summary)))
+    assert "measured no confidences" in text(render(tmp_path), "use")
+
+
 def test_users_text_stays_text(tmp_path):
     names = ["<script>a()</script>", "$x_$ & \"'>", "{{ 7*7 }}", "自転車"]
     make_awkward_run(tmp_path, names)
     page = render(tmp_path)
     assert "<script" not in page
-    for section in ("result", "where", "labels", "gallery", "review", "cost"):
+    for section in ("result", "where", "use", "labels", "gallery", "review", "cost"):
         assert [name for name in names if name not in text(page, section)] == []
 
 

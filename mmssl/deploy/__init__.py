@@ -1,0 +1,1 @@
+"""Using a run's weights without the run: loading, predicting, drawing and ONNX."""
