@@ -96,7 +96,8 @@ class DetectorGraph(nn.Module):
         return scores.topk(torch.minimum(shape_of(scores), most).long()[0])
 
     def _suppress(self, boxes: Tensor, scores: Tensor, labels: Tensor, floor: Tensor) -> Tensor:
-        nms = self.settings.nms
+        nms, corner = self.settings.nms, boxes[:, :2]
+        boxes = torch.cat([corner, torch.maximum(corner, boxes[:, 2:])], 1)  # ONNX would turn an inverted box around
         if not nms.get("class_agnostic"):  # each class moves to a region of its own
             counted = torch.where((scores > floor)[:, None], boxes, torch.zeros_like(boxes))
             boxes = boxes + labels[:, None].float() * (counted.max() - counted.min() + 1)

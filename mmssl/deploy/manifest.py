@@ -5,11 +5,12 @@ from __future__ import annotations
 import copy
 import json
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 from mmengine.config import Config
 
+from mmssl.compat.config_tree import dicts_in
 from mmssl.errors import MmsslError
 from mmssl.evaluation.operating import DEFAULT_CONFIDENCE
 from mmssl.io.records import Id
@@ -24,7 +25,7 @@ class Manifest(msgspec.Struct):
 
     scope: str
     model: dict[str, Any]
-    pipeline: list[Any]
+    pipeline: Annotated[list[dict[str, Any]], msgspec.Meta(min_length=2)]
     category_ids: list[Id]
     confidences: list[float]
 
@@ -32,6 +33,8 @@ class Manifest(msgspec.Struct):
     def of(cfg: Config, class_count: int) -> Manifest:
         """With ids from 1, and the default confidence."""
         skip_pretrained(model := copy.deepcopy(cfg.model))
+        for part in list(dicts_in(model)):
+            part.pop("init_cfg", None)
         settings = cfg.get("default_scope") or "mmdet", model, list(inference_leaf(cfg)["pipeline"])
         return Manifest(*settings, list(range(1, class_count + 1)), [DEFAULT_CONFIDENCE] * class_count)
 

@@ -23,9 +23,9 @@ _DECODERS = ("cv2", "pillow")
 _CHOICES = dict(_scope_=_SCOPES, backend=_DECODERS, imdecode_backend=_DECODERS)
 _OPTIONS = re.compile(
     "add_extra_convs|aggregation|anchor_type|arch|attention_type|bbox_format|bbox_reg_loss_type|block|box_format|"
-    "box_type|color_type|direction|distribution|fusion_types|interpolation|iou_mode|layer|meta_keys|method|mode|name|"
-    "nonlinearity|norm|order|padding_mode|paths|pool_mode|pooling_type|position|query_scale_type|reduction|"
-    "refine_type|resize_type|style|test_pad_mode|transform_method|upsample_mode"
+    "box_type|color_type|direction|fusion_types|interpolation|iou_mode|meta_keys|method|mode|norm|order|padding_mode|"
+    "pool_mode|pooling_type|position|query_scale_type|reduction|refine_type|resize_type|style|test_pad_mode|"
+    "transform_method|upsample_mode"
 )
 
 
