@@ -84,7 +84,7 @@ class Detector:
     def frame(self, image: str | Path | np.ndarray) -> Iterator[Frame]:
         """An array gets a file for as long as this lasts, if the pipeline has its own way of decoding one."""
         if isinstance(image, str | os.PathLike):
-            yield Frame(os.fspath(image), read_image(image, upright=self.upright))
+            yield Frame(path := os.fspath(image), read_image(path, upright=self.upright))
         elif not (isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.shape[2:] == (3,) and image.size):
             given = f"{image.dtype} of shape {image.shape}" if isinstance(image, np.ndarray) else type(image).__name__
             raise MmsslError(f"An image must be a path, or a uint8 array of height x width x 3 in BGR, not {given}.")

@@ -29,7 +29,9 @@ except ImportError as error:
 
 OPSET = 17
 _TRACED_SIZE, _COMPARED_SIZES = (256, 384), ((1080, 1920), (487, 333), (96, 128))
-_OUTPUTS = dict(boxes=["count", 4], scores=["count"], labels=["count"], shown=[1, 3, "rows", "columns"])
+_OUTPUTS: dict[str, list[int | str]] = dict(
+    boxes=["count", 4], scores=["count"], labels=["count"], shown=[1, 3, "rows", "columns"]
+)
 _SEAL_FIELD = b"\x32\x22"  # announces a doc_string of 34 bytes, which the seal then fills
 
 
@@ -47,7 +49,7 @@ def export_onnx(detector: Detector, out: Path) -> int:
         with detector.frame(generated_image(*size)) as frame:
             compared += compare(session, model, frame.pixels, stock_input(pipeline, pipeline.load(frame), View()))
     if not compared:
-        raise MmsslError(f"{detector.file} gives no box at any score, so its graph cannot be checked.")
+        raise MmsslError(f"{detector.file} gives no box with a score of its own, so its graph cannot be checked.")
     del proto.graph.input[1], proto.graph.output[3]  # these two served only the comparison
     proto.producer_name, proto.producer_version = "mmssl", __version__
     facts = ("classes", "category_ids", "confidences")

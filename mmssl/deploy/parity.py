@@ -20,7 +20,7 @@ from mmssl.teachers.mmdet import detections_of
 from mmssl.teachers.resize import Input
 
 GREY_LEVELS, SCORE_ERROR, BOX_ERROR = 2.01, 0.01, 0.002  # the last is a share of the image's long side
-COMPARED, AGREEING = 50, 0.9  # among equal scores, either side may keep another box
+COMPARED, AGREEING = 50, 0.9  # rounding may tip NMS the other way for a few
 
 
 def generated_image(height: int, width: int) -> np.ndarray:
@@ -55,13 +55,13 @@ def compare(session: Any, model: nn.Module, bgr: np.ndarray, stock: Input) -> in
         shared = np.concatenate([_among(*pair, max(bgr.shape)) for pair in ((ours, theirs), (theirs, ours))])
         if shared.sum() < AGREEING * len(shared):
             raise MmsslError(f"The ONNX graph and PyTorch share only {shared.mean():.0%} of their best boxes, {where}")
-        compared = min(len(theirs), COMPARED)
+        compared = len(shared) // 2
     return compared
 
 
 def _among(some: Detections, others: Detections, side: int) -> np.ndarray:
-    """For each of the best of `some`, whether `others` have it too."""
-    some = some[:COMPARED]
+    """For each of the best of `some`, whether `others` have it too. Among equal scores, either choice is right."""
+    some = some[np.isclose(some.scores[:, None], some.scores, 1e-5, 0).sum(1) == 1][:COMPARED]
     near = np.abs(some.boxes[:, None] - others.boxes).max(2) <= BOX_ERROR * side
     alike = np.isclose(some.scores[:, None], others.scores, SCORE_ERROR, 1e-6)
     return (near & alike & (some.labels[:, None] == others.labels)).any(1)

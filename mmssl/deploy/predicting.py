@@ -25,7 +25,7 @@ def predict_images(
     claim_output(out, [*detector.inputs, *source, *paths])
     files = claim_drawings(drawings, paths) if drawings else []
     first_frame(paths)  # raises if none can be read
-    progress, skipped = Progress("Predicting", len(images)), []
+    progress, skipped = Progress("Predicting", len(images)), list[Id]()
 
     def results() -> Iterator[tuple[Id, Detections, str | None]]:
         for number, image in enumerate(images):
@@ -34,7 +34,7 @@ def predict_images(
                     found = detector.detect(frame)
             except UnreadableImage as error:
                 say(f"Skipped an image. {error}")
-                skipped.append(image)
+                skipped.append(image.id)
             else:
                 if files:
                     draw(files[number], frame.pixels, detector.confident(found), detector.classes)

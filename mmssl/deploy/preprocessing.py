@@ -105,7 +105,7 @@ def _pad(canvas: Canvas, step: Any) -> Canvas:
 
 _STEPS = dict(Resize=_resize, YOLOv5KeepRatioResize=_keep_ratio_resize, LetterResize=_letter_resize, Pad=_pad)
 _IDLE = ("LoadImageFromFile", "LoadImageFromNDArray", "LoadAnnotations", "PackDetInputs")
-_REQUIRED = dict(
+_REQUIRED: dict[str, list[Any]] = dict(
     interpolation=["bilinear"],
     backend=["cv2"],
     scale_factor=[None],

@@ -15,7 +15,7 @@ from zoo.test_zoo import enliven
 
 from mmssl.deploy import graph, preprocessing
 from mmssl.deploy.parity import generated_image
-from mmssl.mmconfig.loading import load_config
+from mmssl.mmconfig.loading import copy_config, load_config
 from mmssl.mmconfig.model import head_classes, skip_pretrained
 from mmssl.run.weights import export_weights
 from mmssl.teachers.base import TeacherSpec
@@ -38,8 +38,10 @@ def config_of(name, shapes, folder):
 
 def lively(cfg, folder):
     """The stock detector, and its weights as a stage would write them."""
-    model = init_detector(cfg, None, "random", "cpu")
+    model = init_detector(copy_config(cfg), None, "random", "cpu")
     enliven(model, lambda: inference_detector(model, generated_image(300, 300)))
+    for name, weight in model.named_parameters():
+        weight.data *= 0.02 if "rtm_cls" in name else 1  # or its scores are all 1
     torch.save(dict(model.state_dict()), folder / "raw.pth")
     spec = TeacherSpec(cfg, None, tuple(map(str, range(head_classes(cfg)))))
     return model, export_weights(spec, [folder / "raw.pth"], folder / "lively.pth").checkpoint
