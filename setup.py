@@ -10,7 +10,7 @@ CONFIG_FOLDERS = sorted(
 # mmengine 0.10 needs the pkg_resources of an older setuptools to resolve `mmdet::` and `mmyolo::`.
 DETECTORS = ["mmdet>=3.3,<3.4", "mmyolo==0.6.0", "setuptools<81"]
 PAPER = ["ensemble-boxes", "pandas<3"]  # a newer pandas would replace NumPy 1
-ONNX = ["onnx", "onnxruntime"]
+ONNX = ["ml_dtypes<0.6", "onnx", "onnxruntime"]  # a newer ml_dtypes would replace NumPy 1
 HUB = ["timm", "transformers>=4.49"]
 
 setup(

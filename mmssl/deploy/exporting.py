@@ -25,7 +25,7 @@ try:
     import onnx
     import onnxruntime
 except ImportError as error:
-    raise MmsslError(f"Cannot import {error.name}. Run: pip install onnx onnxruntime") from error
+    raise MmsslError(f"Cannot import {error.name}. Run: pip install onnx onnxruntime 'ml_dtypes<0.6'") from error
 
 OPSET = 17
 _TRACED_SIZE, _COMPARED_SIZES = (256, 384), ((1080, 1920), (487, 333), (96, 128))
