@@ -11,6 +11,7 @@ CONFIG_FOLDERS = sorted(
 DETECTORS = ["mmdet>=3.3,<3.4", "mmyolo==0.6.0", "setuptools<81"]
 PAPER = ["ensemble-boxes", "pandas<3"]  # a newer pandas would replace NumPy 1
 ONNX = ["ml_dtypes<0.6", "onnx", "onnxruntime"]  # a newer ml_dtypes would replace NumPy 1
+LITE = ["mmcv-lite==2.0.1", "mmengine>=0.10.7,<0.11", "torch>=2.0", "torchvision"]
 HUB = ["timm", "transformers>=4.49"]
 
 setup(
@@ -49,7 +50,7 @@ setup(
         "detectors": DETECTORS,
         "paper": PAPER,
         "onnx": ONNX,
-        "lite": [*DETECTORS, *PAPER, *ONNX, "mmcv-lite==2.0.1", "mmengine>=0.10.7,<0.11", "torch>=2.0", "torchvision"],
+        "lite": [*DETECTORS, *PAPER, *ONNX, *LITE, "timm"],
         "hf": HUB,
         "dev": [
             *HUB,

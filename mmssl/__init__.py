@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from mmssl.deploy.detector import Detector
 
 __version__ = "0.4.0"
-__all__ = ["__version__", "fuse_boxes", "load"]
+__all__ = ["__version__", "fit", "fuse_boxes", "load"]
 
 supply_operators()
 
@@ -31,4 +31,8 @@ def __getattr__(name: str) -> Any:
         from mmssl.fusion.wbf import fuse_boxes
 
         return fuse_boxes
+    if name == "fit":
+        from mmssl.api import fit
+
+        return fit
     raise AttributeError(f"module 'mmssl' has no attribute {name!r}")

@@ -42,4 +42,6 @@ def run(args: argparse.Namespace) -> None:
         detector = mmssl.load(args.config, args.own_config)
         from mmssl.deploy.predicting import predict_images
 
-        predict_images(detector, args.images, args.image_dir, args.out, args.draw)
+        predict_images(
+            detector, args.images, args.image_dir, args.out, args.draw, 1 if args.video_fps is None else args.video_fps
+        )

@@ -12,13 +12,13 @@ from zlib import adler32, crc32
 import numpy as np
 
 from mmssl.errors import MmsslError
+from mmssl.frames import Frames
 from mmssl.io.pool import iter_pool
 from mmssl.io.pool_index import PoolIndex
 from mmssl.io.records import PoolImage
 from mmssl.labeling.arrays import read_arrays, write_arrays
 from mmssl.plan import RunOptions
 from mmssl.run.data import RunData
-from mmssl.run.frames import Frames
 
 
 def index_pool(options: RunOptions, data: RunData, folder: Path) -> tuple[PoolIndex, list[str]]:

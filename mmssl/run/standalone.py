@@ -13,6 +13,7 @@ from mmengine.config import Config
 
 from mmssl.compat.config_tree import type_name
 from mmssl.errors import MmsslError
+from mmssl.frames import Frames
 from mmssl.io.annotations import write_coco
 from mmssl.io.export import write_set
 from mmssl.io.ownership import claim_output
@@ -31,7 +32,6 @@ from mmssl.progress import say
 from mmssl.ranks import failing_together, on_first_rank
 from mmssl.report.text import label_table, labelling_notes
 from mmssl.run.data import FROM_LOADER, load_data
-from mmssl.run.frames import Frames
 from mmssl.run.locks import locked_by_all_ranks
 from mmssl.run.pool import index_pool, require_images, some_paths
 from mmssl.run.self_training import self_train
@@ -53,8 +53,6 @@ def configured_fps(cfg: Config, video_fps: float | None) -> float:
     """The frames to take from a second of video: as given, or as in the config's loop."""
     if video_fps is None:
         return RunOptions.of(cfg.train_cfg if is_self_training(cfg) else {}).video_fps
-    if not video_fps > 0:
-        raise MmsslError(f"--video-fps must be above 0, not {video_fps}.")
     return video_fps
 
 

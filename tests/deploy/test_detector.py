@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 
+import av
 import cv2
 import numpy as np
 import pytest
@@ -153,3 +154,17 @@ def test_older_weights_and_wrong_arguments_get_a_message(learnt):
 def test_importing_loads_no_torch():
     code = "import sys; from mmssl import load; assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True, env=ENV)
+
+
+def test_weights_alone_predict_a_video(learnt):
+    with av.open(str(learnt / "clip.mp4"), "w") as container:
+        stream = container.add_stream("libx264", 1, width=96, height=64, options=dict(crf="10"))
+        for frame in [*(av.VideoFrame.from_ndarray(draw(seed)[0], "bgr24") for seed in range(3)), None]:
+            container.mux(stream.encode(frame))
+    mmssl("predict", learnt / "run/best.pth", "--images", learnt / "clip.mp4", "--out", learnt / "found.json")
+    found = sorted(read(learnt, "found.json"), key=lambda box: -box["score"])
+    for seed in range(3):
+        best = next(box for box in found if box["file_name"].endswith(f"clip_00000{seed}.jpg"))
+        assert any(
+            row[0] + 1 == best["category_id"] and np.allclose(row[1:], best["bbox"], atol=6) for row in draw(seed)[1]
+        )

@@ -5,11 +5,11 @@ import av
 import numpy as np
 import pytest
 
+from mmssl.frames import Frames
 from mmssl.io.annotations import read_annotations
 from mmssl.io.images import read_image
 from mmssl.io.paths import ImageFinder
 from mmssl.io.pool import iter_pool
-from mmssl.run.frames import Frames
 
 
 def scene(step, noise=0):

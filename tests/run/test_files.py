@@ -96,6 +96,17 @@ def test_overwrite_spares_inputs_corrections_and_other_files(learnt):
     assert read(run, "round_1/stage.json")["steps"] == 3 and all(file.exists() for file in others)
 
 
+def test_the_review_folder_has_the_queue_in_order_and_keeps_corrections(learnt):
+    folder, queue = learnt / "run/round_1/review", read(learnt, "run/round_1/review_queue.json")
+    copies = [file.read_bytes() for file in sorted(folder.glob("images/train/*"))]
+    assert copies == [(learnt / "data/pool" / image["file_name"]).read_bytes() for image in queue["images"]] != []
+    assert len(read(folder, "annotations/instances_train.json")["annotations"]) == len(queue["annotations"])
+    edit(folder / "annotations/instances_train.json", lambda content: content["annotations"].clear())
+    with pytest.raises(SystemExit, match=r"instances_train\.json exists"):
+        mmssl("train", learnt / "config.py", *OVERWRITE, "train_cfg.round_steps=3")
+    assert read(learnt, "run/round_1/stage.json")["steps"] == 30
+
+
 def test_a_pruned_folder_stays_finished_and_keeps_its_best_model(learnt):
     config, run = learnt / "config.py", learnt / "run"
     edit(run / "round_1/stage.json", lambda record: record["scores"].update(mAP=1.5))

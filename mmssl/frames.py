@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from mmssl.errors import MmsslError
 from mmssl.io.atomic import write_json
 from mmssl.io.ids import normal_id
 from mmssl.io.pool import FRAMES_MARK, is_video
@@ -17,6 +18,8 @@ class Frames:
     """Keeps them in `folder/frames`. After a listing, `notes` name the videos that could not be read."""
 
     def __init__(self, folder: Path, fps: float) -> None:
+        if not fps > 0:
+            raise MmsslError(f"--video-fps must be above 0, not {fps}.")
         self.folder, self.fps = folder / "frames", fps
         self.videos: list[PoolImage] = []
         self.notes: list[str] = []
