@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.4.0"
 __all__ = ["__version__", "fit", "fuse_boxes", "load"]
+_SLOW_TO_IMPORT = dict(fit="mmssl.api", fuse_boxes="mmssl.fusion.wbf")
 
 supply_operators()
 
@@ -27,12 +29,6 @@ def load(weights: str | Path, config: str | Path | None = None) -> Detector:
 
 
 def __getattr__(name: str) -> Any:
-    if name == "fuse_boxes":  # on demand, since numba is slow to import
-        from mmssl.fusion.wbf import fuse_boxes
-
-        return fuse_boxes
-    if name == "fit":
-        from mmssl.api import fit
-
-        return fit
+    if name in _SLOW_TO_IMPORT:
+        return getattr(importlib.import_module(_SLOW_TO_IMPORT[name]), name)
     raise AttributeError(f"module 'mmssl' has no attribute {name!r}")

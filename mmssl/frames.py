@@ -14,13 +14,17 @@ from mmssl.io.video import extract_frames
 from mmssl.progress import Progress, say
 
 
+def checked_rate(fps: float) -> float:
+    if not fps > 0:
+        raise MmsslError(f"--video-fps must be above 0, not {fps}.")
+    return fps
+
+
 class Frames:
     """Keeps them in `folder/frames`. After a listing, `notes` name the videos that could not be read."""
 
     def __init__(self, folder: Path, fps: float) -> None:
-        if not fps > 0:
-            raise MmsslError(f"--video-fps must be above 0, not {fps}.")
-        self.folder, self.fps = folder / "frames", fps
+        self.folder, self.fps = folder / "frames", checked_rate(fps)
         self.videos: list[PoolImage] = []
         self.notes: list[str] = []
 

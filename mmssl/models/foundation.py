@@ -8,6 +8,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Sequence
 from contextlib import nullcontext
+from typing import Any
 
 import torch
 from mmdet.models.detectors import SingleStageDetector
@@ -33,7 +34,7 @@ def _in_half(values: Tensor) -> torch.autocast | nullcontext:
 class FrozenTransformer(BaseModule):
     """The normalised patch features after a third, two thirds and all of a timm model's blocks, joined."""
 
-    def __init__(self, name: str, init_cfg: dict | None = None, **options: object) -> None:
+    def __init__(self, name: str, init_cfg: dict | None = None, **options: Any) -> None:
         super().__init__(init_cfg)
         try:
             import timm

@@ -13,7 +13,7 @@ from mmengine.config import Config
 
 from mmssl.compat.config_tree import type_name
 from mmssl.errors import MmsslError
-from mmssl.frames import Frames
+from mmssl.frames import Frames, checked_rate
 from mmssl.io.annotations import write_coco
 from mmssl.io.export import write_set
 from mmssl.io.ownership import claim_output
@@ -53,7 +53,7 @@ def configured_fps(cfg: Config, video_fps: float | None) -> float:
     """The frames to take from a second of video: as given, or as in the config's loop."""
     if video_fps is None:
         return RunOptions.of(cfg.train_cfg if is_self_training(cfg) else {}).video_fps
-    return video_fps
+    return checked_rate(video_fps)
 
 
 def categories(cfg: Config) -> tuple[tuple[str, ...], tuple[Id, ...]]:
