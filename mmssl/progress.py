@@ -20,7 +20,9 @@ class Progress:
     def advance(self, count: int) -> None:
         now = time.monotonic()
         # Results come in bursts, so the pace is that of the bursts before this one.
-        if self.done and now - self.shown >= 15:
+        if not self.done:
+            self.shown = now
+        elif now - self.shown >= 15:
             self._show(self.counted)
             self.shown = now
         self.done, self.counted = self.done + count, now

@@ -47,8 +47,9 @@ def enliven(model, detect):
         for name, weight in model.named_parameters():
             noise = torch.randn(weight.shape, generator=random)
             if weight.dim() > 1 and "embed" not in name and "proposal_bboxes" not in name:
-                # Or proposals may be slivers, and a query attends to the whole image alike.
-                gain = 0.1 if "rpn_reg" in name else 3 if re.search("cross_attn.*(in|k.*|out)_proj", name) else 1
+                # Or proposals may be slivers, and a query gives much the same box on every image.
+                gain = 0.1 if "rpn_reg" in name else 4 if re.search("cross_attn.*(in|k.*|out)_proj", name) else 1
+                gain *= 4 if name == "bbox_head.fc_reg.weight" and type(model).__name__ == "DETR" else 1
                 weight.copy_(gain * noise * weight[0].numel() ** -0.5)
             elif name.endswith("bias") and weight.dim() == 1:
                 weight.copy_(0.1 * noise + 0.5 * ("backbone" in name) + ("reg" in name.rpartition("head")[2]) * 0.5)
