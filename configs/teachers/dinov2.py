@@ -26,18 +26,25 @@ model = dict(
     ),
     neck=dict(type="PatchNeck", channels=96, out_channels=48, dropout=0.15),
     bbox_head=dict(
-        type="RTMDetSepBNHead",
+        type="FCOSHead",  # its fixed assignment teaches rare classes sooner than one that follows the predictions
         num_classes=80,
         in_channels=48,
         feat_channels=48,
         stacked_convs=0,
-        exp_on_reg=True,
-        anchor_generator=dict(type="MlvlPointGenerator", offset=0.5, strides=[7]),
-        bbox_coder=dict(type="DistancePointBBoxCoder"),
-        loss_cls=dict(type="QualityFocalLoss", use_sigmoid=True, beta=2.0),
+        strides=[7],
+        regress_ranges=[(-1, 1e8)],
+        center_sampling=True,
         loss_bbox=dict(type="GIoULoss", loss_weight=2.0),
+        init_cfg=dict(
+            type="Normal",
+            layer="Conv2d",
+            std=0.01,
+            override=[
+                dict(type="Normal", name="conv_cls", std=0.01, bias_prob=0.01),
+                dict(type="Normal", name="conv_reg", std=0.01, bias=3),  # boxes begin 40 pixels wide
+            ],
+        ),
     ),
-    train_cfg=dict(assigner=dict(type="DynamicSoftLabelAssigner", topk=13), allowed_border=-1, pos_weight=-1),
     test_cfg=dict(
         nms_pre=1000, min_bbox_size=0, score_thr=0.01, nms=dict(type="nms", iou_threshold=0.55), max_per_img=300
     ),

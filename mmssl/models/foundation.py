@@ -79,7 +79,7 @@ class PatchNeck(BaseModule):
 
         def block(inputs: int, size: int, dilation: int = 1) -> nn.Module:
             convolution = nn.Conv2d(inputs, channels, size, padding=dilation * (size // 2), dilation=dilation)
-            return nn.Sequential(convolution, nn.GroupNorm(8, channels), nn.SiLU())
+            return nn.Sequential(convolution, nn.BatchNorm2d(channels), nn.SiLU())
 
         self.narrow = nn.Sequential(nn.Dropout2d(dropout), block(in_channels, 1))
         self.context = nn.ModuleList([block(channels, 3), block(channels, 3, 2)])
