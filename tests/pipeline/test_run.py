@@ -160,7 +160,7 @@ def test_predictions_for_a_folder_keep_their_images_when_it_grows(learnt):
     assert len(boxes) > 10
     for box in boxes:
         own = [result["bbox"] for result in found if result["file_name"] == name_of[box["image_id"]]]
-        assert pytest.approx(box["bbox"], abs=2) in own
+        assert pytest.approx(box["bbox"], abs=4) in own  # the fusion also merges neighbours
 
 
 def test_predict_keeps_the_ids_of_a_coco_file(learnt):
