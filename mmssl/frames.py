@@ -8,7 +8,7 @@ from pathlib import Path
 from mmssl.errors import MmsslError
 from mmssl.io.atomic import write_json
 from mmssl.io.ids import normal_id
-from mmssl.io.pool import FRAMES_MARK, is_video
+from mmssl.io.pool import NO_POOL_MARK, is_video
 from mmssl.io.records import PoolImage
 from mmssl.io.video import extract_frames
 from mmssl.progress import Progress, say
@@ -39,7 +39,7 @@ class Frames:
                 largest = max(largest, id_)
             yield image
         if self.videos:
-            write_json(self.folder / FRAMES_MARK, {})
+            write_json(self.folder / NO_POOL_MARK, {})
             say(f"Taking {self.fps:g} frame(s) a second from {len(self.videos):,} video(s).")
         progress = Progress("Reading videos", len(self.videos))
         for video in self.videos:

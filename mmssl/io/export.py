@@ -17,27 +17,31 @@ from mmssl.io.coco import write_coco
 from mmssl.io.ids import normal_id
 from mmssl.io.images import encode_jpeg, has_orientation, read_image
 from mmssl.io.owned_folder import folder_write
+from mmssl.io.pool import NO_POOL_MARK
 from mmssl.io.records import Annotations, Id, LabeledImage
 from mmssl.io.voc import CORNERS
 
 _JPEG_SUFFIXES = (".jpeg", ".jpe", ".jfif")
 
 
-def write_set(folder: Path, labels: Annotations, format: str, upright: bool = True, ranked: bool = False) -> None:
+def write_set(folder: Path, labels: Annotations, format: str, upright: bool = True, queue: bool = False) -> None:
     """Ignored boxes are left out, since most trainers would learn from them.
 
     Args:
         upright: Whether the boxes refer to the images with their EXIF orientation applied.
-        ranked: Begin each file's name with its position, so that tools which sort by name keep the order.
+        queue: Whether this is a run's review queue. Each file's name then begins with its position, so that tools
+            which sort by name keep the order, and a pool around the folder passes over it.
     """
     image_folder, write = FORMATS[format]
     with folder_write(folder, (image.path for image in labels.images)) as draft:
         (draft / image_folder).mkdir(parents=True)
         images = [
             _certain(image, _copy(Path(image.path), draft / image_folder, stem, upright))
-            for image, stem in zip(labels.images, _stems(labels.images, ranked))
+            for image, stem in zip(labels.images, _stems(labels.images, queue))
         ]
         write(draft, replace(labels, images=images))
+        if queue:
+            (draft / NO_POOL_MARK).touch()
 
 
 def _stems(images: list[LabeledImage], ranked: bool) -> Iterator[str]:

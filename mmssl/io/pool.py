@@ -22,7 +22,7 @@ VIDEO_SUFFIXES = (
     *(".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".h264"),
 )
 _MEDIA_SUFFIXES = IMAGE_SUFFIXES + VIDEO_SUFFIXES
-FRAMES_MARK = ".mmssl_frames"  # in a folder of our frames, which may lie within the pool that they come from
+NO_POOL_MARK = ".mmssl_no_pool"  # among a run's frames and copies, which may lie within the pool that they come from
 _SYSTEM_PREFIXES = (".", "__MACOSX", "@eaDir")
 
 StrPath = str | Path
@@ -81,7 +81,7 @@ def walk(
     names = []
     with os.scandir(folder) as entries:
         for entry in entries:
-            if prefix and entry.name == FRAMES_MARK:
+            if prefix and entry.name == NO_POOL_MARK:
                 return
             if entry.name.startswith(_SYSTEM_PREFIXES):
                 continue

@@ -12,4 +12,4 @@ from mmssl.io.records import Annotations
 def write_review(folder: Path, queue: Annotations, upright: bool = True) -> None:
     """The images, named and numbered by rank, and a COCO file in which uncertain boxes are ordinary ones."""
     images = [replace(image, id=n, ignore=np.zeros_like(image.ignore)) for n, image in enumerate(queue.images, 1)]
-    write_set(folder, replace(queue, images=images), "coco", upright, ranked=True)
+    write_set(folder, replace(queue, images=images), "coco", upright, queue=True)
