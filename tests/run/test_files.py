@@ -102,7 +102,7 @@ def test_the_review_folder_has_the_queue_in_order_and_keeps_corrections(learnt):
     copies = [file.read_bytes() for file in sorted(folder.glob("images/train/*"))]
     assert copies == [(learnt / "data/pool" / image["file_name"]).read_bytes() for image in queue["images"]] != []
     assert len(read(folder, "annotations/instances_train.json")["annotations"]) == len(queue["annotations"])
-    assert not any("review" in image.path for image in iter_pool(learnt))  # as if the run lay within its pool
+    assert not any("review" in image.file_name for image in iter_pool(learnt))  # as if the run lay within its pool
     edit(folder / "annotations/instances_train.json", lambda content: content["annotations"].clear())
     with pytest.raises(SystemExit, match=r"instances_train\.json exists"):
         mmssl("train", learnt / "config.py", *OVERWRITE, "train_cfg.round_steps=3")
