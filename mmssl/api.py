@@ -18,6 +18,7 @@ from mmssl.io.export import FORMATS
 from mmssl.io.files import listing
 from mmssl.io.owned_folder import claim_folder
 from mmssl.io.ownership import claim_output
+from mmssl.io.pool import StrPath
 from mmssl.io.run_records import LabelStats, RunSummary
 from mmssl.mmconfig.datasets import use_our_readers
 from mmssl.mmconfig.loading import input_files, is_self_training, load_config, load_second_config
@@ -25,7 +26,7 @@ from mmssl.mmconfig.model import beyond_boxes, refuse_beyond_boxes
 from mmssl.plan import TeacherEntry
 from mmssl.run import standalone
 from mmssl.run.check import describe_run
-from mmssl.run.fitting import AnyPath, write_config
+from mmssl.run.fitting import write_config
 from mmssl.teachers.base import TeacherSpec
 from mmssl.teachers.opening import find_teacher
 
@@ -65,11 +66,11 @@ def train(config: AnyConfig) -> RunSummary | None:
 
 
 def fit(
-    labeled: AnyPath,
-    unlabeled: AnyPath | Sequence[AnyPath],
-    work_dir: AnyPath,
-    val: AnyPath | None = None,
-    test: AnyPath | None = None,
+    labeled: StrPath,
+    unlabeled: StrPath | Sequence[StrPath],
+    work_dir: StrPath,
+    val: StrPath | None = None,
+    test: StrPath | None = None,
     model: str = "small",
     options: dict[str, Any] | None = None,
 ) -> RunSummary | None:

@@ -16,22 +16,20 @@ from mmssl.errors import MmsslError, refuse_unknown
 from mmssl.io.annotations import read_annotations
 from mmssl.io.layouts import LabeledSet, find_split, find_splits
 from mmssl.io.ownership import claim_output, sealed_write
-from mmssl.io.pool import iter_pool
+from mmssl.io.pool import StrPath, iter_pool
 from mmssl.io.records import Annotations
 
 MODELS = ("small", "medium", "large")
 BATCH_SIZE, FEWEST_STEPS, HOLDOUT_SHARE = 16, 800, 0.15
 LARGE_OBJECTS = 0.25  # of the image's side; half-size crops would cut most such objects
 
-AnyPath = str | os.PathLike
-
 
 def write_config(
-    labeled: AnyPath,
-    unlabeled: AnyPath | Sequence[AnyPath],
-    work_dir: AnyPath,
-    val: AnyPath | None = None,
-    test: AnyPath | None = None,
+    labeled: StrPath,
+    unlabeled: StrPath | Sequence[StrPath],
+    work_dir: StrPath,
+    val: StrPath | None = None,
+    test: StrPath | None = None,
     model: str = "small",
     options: dict[str, Any] | None = None,
 ) -> Path:
