@@ -43,6 +43,7 @@ setup(
         "prettytable",
         "pycocotools",
         "pyyaml",
+        "rich",
         "safetensors",
         "scipy",
     ],

@@ -26,6 +26,7 @@ from mmssl.mmconfig.model import beyond_boxes, refuse_beyond_boxes
 from mmssl.plan import TeacherEntry
 from mmssl.run import standalone
 from mmssl.run.check import describe_run
+from mmssl.run.cycles import refuse_own_folder
 from mmssl.run.fitting import write_config
 from mmssl.teachers.base import TeacherSpec
 from mmssl.teachers.opening import find_teacher
@@ -56,6 +57,8 @@ def train(config: AnyConfig) -> RunSummary | None:
     cfg = _loaded(config)
     if is_self_training(cfg):
         refuse_beyond_boxes(cfg)
+        if isinstance(earlier := cfg.train_cfg.get("continue_from"), str | Path):
+            refuse_own_folder(earlier, cfg.work_dir)  # before the Runner writes its log there
     else:
         _refuse_own_checkpoint(cfg)
         if not beyond_boxes(cfg):
@@ -66,16 +69,25 @@ def train(config: AnyConfig) -> RunSummary | None:
 
 
 def fit(
-    labeled: StrPath,
-    unlabeled: StrPath | Sequence[StrPath],
-    work_dir: StrPath,
+    labeled: StrPath | None = None,
+    unlabeled: StrPath | Sequence[StrPath] | None = None,
+    work_dir: StrPath = "work_dirs/fit",
     val: StrPath | None = None,
     test: StrPath | None = None,
-    model: str = "small",
+    model: StrPath | None = None,
     options: dict[str, Any] | None = None,
+    minutes: float | None = None,
+    continue_from: StrPath | None = None,
 ) -> RunSummary | None:
-    """Write a config for these sets, with `write_config`, and train it."""
-    return train(write_config(labeled, unlabeled, work_dir, val, test, model, options))
+    """Write a config for these sets, with `options`, and train it.
+
+    Args:
+        val, test: They take the place of any that `labeled` holds.
+        model: 'small', which is the default, 'medium', 'large', or a detector's config.
+        minutes: How long the whole run is to take.
+        continue_from: A finished run, to whose images `labeled` and `unlabeled` are added.
+    """
+    return train(write_config(labeled, unlabeled, work_dir, val, test, model, options, minutes, continue_from))
 
 
 def _refuse_own_checkpoint(cfg: Config) -> None:

@@ -112,6 +112,8 @@ class RunOptions(msgspec.Struct):
     rpg: dict[str, Any] | None = None
     first_rpg: dict[str, Any] | None = None
     baseline: bool = False
+    continue_from: str | None = None
+    cycle_share: Positive = 0.3
     stages: str | list[str] | None = None
     overwrite: bool = False
 
@@ -126,7 +128,7 @@ class RunOptions(msgspec.Struct):
     def defaults() -> dict[str, Any]:
         """Those that shape a run's result, for it to keep."""
         names = "num_folds num_rounds rotate_folds labeled_share labeled_finish oversample_rare average_rounds"
-        return {name: getattr(RunOptions(), name) for name in names.split()}
+        return {name: getattr(RunOptions(), name) for name in [*names.split(), "cycle_share"]}
 
     def __post_init__(self) -> None:
         if self.holdout == "fold" and (self.num_folds < 2 or not self.rotate_folds):
@@ -140,6 +142,9 @@ class RunOptions(msgspec.Struct):
             raise MmsslError(f"train_cfg.teachers takes checkpoints, configs and dictionaries, not {wrong[0]!r}.")
         self.teachers = [entry if isinstance(entry, TeacherEntry) else TeacherEntry.of(entry) for entry in entries]
         self.stages = [self.stages] if isinstance(self.stages, str) else self.stages
+        if self.continue_from:  # the earlier model teaches one round, which trains on every labelled image
+            self.teachers = [TeacherEntry(os.path.join(os.path.abspath(self.continue_from), "best.pth"))]
+            self.num_teachers, self.num_folds, self.num_rounds, self.holdout, self.first_rpg = None, 1, 1, None, None
 
     def plan(self, own_start: bool = False, start_votes: bool = False) -> list[Stage]:
         """All stages of the run, in order. With `own_start`, the student does not start from teacher 1."""

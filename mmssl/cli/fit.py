@@ -6,11 +6,15 @@ from mmssl.cli.common import add_config_options, config_options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--labeled", metavar="PATH", required=True, help="a COCO, YOLO or Pascal VOC set")
-    parser.add_argument("--unlabeled", metavar="PATH", nargs="+", required=True, help="folders, images or videos")
+    parser.add_argument("--labeled", metavar="PATH", help="a COCO, YOLO or Pascal VOC set")
+    parser.add_argument("--unlabeled", metavar="PATH", nargs="+", help="folders, images or videos")
     parser.add_argument("--val", metavar="PATH", help="default: that of --labeled, or a share cut from it")
     parser.add_argument("--test", metavar="PATH", help="default: that of --labeled, if it has one")
-    parser.add_argument("--model", choices=("small", "medium", "large"), default="small")
+    parser.add_argument("--model", metavar="NAME", help="small (the default), medium, large, or a detector's config")
+    parser.add_argument("--minutes", metavar="N", type=float, help="choose the run's length so that it takes this long")
+    parser.add_argument(
+        "--from", dest="earlier", metavar="RUN", help="go on from a finished run, with further labels or pool images"
+    )
     parser.add_argument("--work-dir", metavar="DIR", required=True)
     parser.add_argument("--check", action="store_true", help="only write the config and check it")
     add_config_options(parser, distributed=False)
@@ -19,11 +23,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from mmssl.compat.stack import check_stack, settle_stack
 
-    check_stack(needs_mmyolo=True)
+    check_stack()
     settle_stack()
     from mmssl import api
 
-    arguments = args.labeled, args.unlabeled, args.work_dir, args.val, args.test, args.model, config_options(args)
+    sets = args.labeled, args.unlabeled, args.work_dir, args.val, args.test
+    arguments = *sets, args.model, config_options(args), args.minutes, args.earlier
     if args.check:
         print(*api.check(api.write_config(*arguments)), sep="\n")
     else:

@@ -10,6 +10,7 @@ import sys
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, redirect_stdout
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -28,6 +29,7 @@ from torch import nn
 
 from mmssl.compat.config_files import config_text
 from mmssl.compat.config_tree import dicts_in, type_name
+from mmssl.compat.console import is_chatter
 from mmssl.io.ownership import is_sealed, sealed_write
 
 
@@ -135,8 +137,7 @@ def fresh_runner(cfg: Config) -> Iterator[Runner]:
         for handler in runner.logger.handlers:
             if getattr(handler, "stream", None) is silenced:
                 handler.setStream(sys.stdout)
-                # Optimiser constructors list every parameter, which belongs in the file alone.
-                handler.addFilter(lambda record: not record.getMessage().startswith("paramwise_options"))
+                handler.addFilter(lambda record: not is_chatter(record))
         with quick_config_text(), patch("mmengine.evaluator.metric.collect_results", _collect_results):
             yield runner
     finally:
@@ -158,17 +159,21 @@ def reopen(visualizer: Visualizer) -> None:
         backend._env_initialized = False
 
 
-def first_and_last_step(runner: Runner) -> None:
+def first_and_last_step(runner: Runner, batch_size: int, between: Callable[[Callable[[Any], None]], None]) -> None:
     """Make `runner.train()` skip all steps but these two, and then validate once.
 
     Hooks still see every epoch begin, so that the last step runs under the config's final pipeline and losses.
+    After the first, `between` gets a function that takes that step again with any batch.
     """
     loop = runner.train_loop
 
-    def step(iteration: int) -> None:
+    def draw() -> Any:
+        loop.dataloader.batch_sampler.batch_size = batch_size
+        return next(iter(loop.dataloader))
+
+    def step(iteration: int, batch: Any) -> None:
         loop._iter = iteration
         runner.model.train()
-        batch = next(iter(loop.dataloader))
         runner.call_hook("before_train_iter", batch_idx=0, data_batch=batch)
         outputs = runner.model.train_step(batch, optim_wrapper=runner.optim_wrapper)
         runner.call_hook("after_train_iter", batch_idx=0, data_batch=batch, outputs=outputs)
@@ -180,8 +185,9 @@ def first_and_last_step(runner: Runner) -> None:
             loop._epoch = epoch
             runner.call_hook("before_train_epoch")
             if loop.epoch == 0:
-                step(0)
-        step(loop.max_iters - 1)
+                step(0, draw())
+                between(partial(step, 0))
+        step(loop.max_iters - 1, draw())
         runner.call_hook("after_train_epoch")
         loop._epoch += 1
         if runner.val_loop is not None:

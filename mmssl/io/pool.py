@@ -32,6 +32,10 @@ def is_video(path: str) -> bool:
     return path.lower().endswith(VIDEO_SUFFIXES)
 
 
+def is_media(path: str) -> bool:
+    return path.lower().endswith(_MEDIA_SUFFIXES)
+
+
 def iter_pool(source: StrPath | Sequence[StrPath], image_dir: StrPath | None = None) -> Iterator[PoolImage]:
     """Yield the images of `source`, always in the same order and with unique ids.
 
@@ -63,7 +67,7 @@ def _iter_source(source: str, image_dir: StrPath | None) -> Iterator[PoolImage]:
             folder = os.path.join(path, "")
             for number, name in enumerate(walk(folder, _MEDIA_SUFFIXES), 1):
                 yield PoolImage(number, folder + name, name if is_text(name) else path_text(folder + name), {})
-        elif path.lower().endswith(_MEDIA_SUFFIXES):
+        elif is_media(path):
             path = ImageFinder(image_dir).find(source) if image_dir else path
             yield PoolImage(1, path, source if is_text(source) else path_text(path), {})
         else:
@@ -105,7 +109,7 @@ def _lines(path: str) -> Iterator[str]:
                 raise MmsslError(f"{path} is not a UTF-8 list with one path a line. A JSON file must end in .json.")
             name = line.strip().strip('"')
             hidden = name.replace("\\", "/").rpartition("/")[2].startswith(".")
-            comment = name.startswith("#") and (name.startswith("# ") or not name.lower().endswith(_MEDIA_SUFFIXES))
+            comment = name.startswith("#") and (name.startswith("# ") or not is_media(name))
             if name and not hidden and not comment:
                 yield name
 

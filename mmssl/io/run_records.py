@@ -180,6 +180,16 @@ class DataCounts(Struct):
     test: int | None
 
 
+class Cycle(Struct):
+    """A run among those that continue each other, with the scores of its `best.pth`."""
+
+    name: str
+    labeled: int
+    holdout: Scores
+    test: Scores | None
+    seconds: float
+
+
 class RunSummary(Struct):
     finished: bool
     classes: list[str]
@@ -191,6 +201,14 @@ class RunSummary(Struct):
     final: Final | None
     notes: list[str]
     baseline_best: Choice | None = None
+    cycles: list[Cycle] = []
+
+    def as_cycle(self, name: str) -> Cycle:
+        assert self.best is not None
+        test = None
+        if (final := self.final) and not final.used_for_selection:
+            test = final.scores if final.stage == self.best.stage else final.reference.scores
+        return Cycle(name, self.data.labeled, self.best.scores, test, sum(stage.seconds for stage in self.stages))
 
     @property
     def start(self) -> StageSummary | None:
@@ -205,7 +223,11 @@ class RunSummary(Struct):
 
 
 class RunRecord(Struct):
-    """`defaults` are the loop's settings that the run takes where its config gives none."""
+    """`defaults` are the loop's settings that the run takes where its config gives none.
+
+    `pool` has each source of the pool with its image folder. It is None where the run has left no `inputs/`.
+    """
 
     defaults: dict[str, Any]
     load_from: str | None = None
+    pool: dict[str, str | None] | None = None

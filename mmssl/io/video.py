@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import errno
 import json
 import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -61,14 +63,24 @@ def _sample(path: str, fps: float) -> Iterator[tuple[int, np.ndarray]]:
         for stream in container.streams.video[:1]:
             stream.thread_type = "AUTO"
             start: float | None = None
-            last = -1.0
+            last, end = -1.0, 0.0
             for number, frame in enumerate(container.decode(stream)):
                 # A bare stream has no times.
                 time = number / float(stream.guessed_rate or 25) if frame.time is None else frame.time
                 start = time if start is None else start
+                end = max(end, time + float((frame.duration or 0) * (frame.time_base or 0)))
                 if (slot := ((time - start) * fps + 1e-6) // 1) != last:
                     last = slot
                     yield number, np.rot90(frame.to_ndarray(format="bgr24"), round(frame.rotation / 90)).copy()
+            if start is not None and end < 0.95 * (length := _stated_length(stream)) - 0.5:
+                raise OSError(errno.EIO, f"it is cut off after {end:.1f} of its {length:.1f} seconds")
+
+
+def _stated_length(stream: Any) -> float:
+    """In seconds, or 0 if the file does not say. The container's own length may be that of its sound."""
+    if tag := re.fullmatch(r"(\d+):(\d+):(\d+\.?\d*)", stream.metadata.get("DURATION", "")):
+        return 3600 * int(tag[1]) + 60 * int(tag[2]) + float(tag[3])
+    return float((stream.duration or 0) * (stream.time_base or 0))
 
 
 def _distinct(frames: Iterator[tuple[int, np.ndarray]]) -> Iterator[tuple[int, np.ndarray]]:

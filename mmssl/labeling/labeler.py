@@ -91,6 +91,7 @@ class Labeler:
             self._pool_votes(),
             data.in_use,
             self.options.screen,
+            self.options.review_images,
         ).run()
 
     def _fitted(self, ensemble: Ensemble, teachers: Sequence[Vote], index: PoolIndex, folder: Path) -> Ensemble:

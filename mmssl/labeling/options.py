@@ -17,6 +17,8 @@ from mmssl.registry import TASK_UTILS
 from mmssl.selection.thresholds import ClassThresholdFilter
 
 DEFAULT_VIEWS = dict(sizes=[0.5, 0.71, 1.0, 1.41, 2.0], size_weights=[1, 2, 3, 2, 1], focus=True)
+# A run that continues another leaves out the smallest and the largest, which take over half of the time.
+CYCLE_VIEWS = dict(sizes=[0.71, 1.0, 1.41], size_weights=[2, 3, 2], focus=True)
 SCORE_FLOOR = 0.01
 
 
@@ -46,6 +48,7 @@ class LabelingOptions(msgspec.Struct):
     outside: list[Any] = []
     screen: bool = True
     batch_size: Count = 8
+    review_images: Count = 100
 
     @staticmethod
     def of(settings: dict[str, Any] | None, default_views: dict[str, Any] = DEFAULT_VIEWS) -> LabelingOptions:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 
@@ -23,7 +23,6 @@ from mmssl.selection.thresholds import ClassThresholdFilter, Evidence, Threshold
 
 SCREENING_MISSES = 0.04  # the share of the kept images that all gates together may be expected to lose
 GATE_CANDIDATES, GATE_SCORES = 200_000, 4_000_000  # the most images, and images times classes, that a gate is fitted on
-REVIEW_IMAGES = 100
 HISTOGRAM_BINS = 50
 LISTED_SKIPS = 1000
 
@@ -35,11 +34,6 @@ class LabelingResult:
     pseudo: Annotations
     review: Annotations
     stats: LabelStats
-
-    def for_labelling_tools(self) -> Annotations:
-        """The review queue with uncertain boxes as ordinary ones, since tools hide or refuse crowd boxes."""
-        images = [replace(image, ignore=np.zeros_like(image.ignore)) for image in self.review.images]
-        return replace(self.review, images=images)
 
 
 @dataclass
@@ -56,6 +50,7 @@ class PoolPass:
     votes: Sequence[StoredVotes] = ()
     in_use: KnownImages | None = None
     screen: bool = True
+    review_images: int = 0
 
     def run(self) -> LabelingResult:
         size, final = len(self.store.pool), self.store.num_views
@@ -145,7 +140,7 @@ class PoolPass:
         if not len(kept):
             raise MmsslError(self._nothing_kept(np.max([chunk.max(0) for chunk in best()], 0), thresholds))
         disputes = np.concatenate(list(self.store.column(final, "dispute", candidates)))
-        disputed = take_disputed(disputes[:, 0], disputes[:, 1], groups, REVIEW_IMAGES)
+        disputed = take_disputed(disputes[:, 0], disputes[:, 1], groups, self.review_images)
         pseudo, review = (self._annotations(indices[rows], thresholds) for rows in (kept, disputed))
         review.images = [review.images[place] for place in disputed.argsort().argsort()]
 

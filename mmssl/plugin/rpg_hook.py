@@ -14,7 +14,7 @@ from mmssl.io.ownership import claim_output
 from mmssl.io.pool import iter_pool
 from mmssl.labeling.options import LabelingOptions
 from mmssl.mmconfig.loading import input_files
-from mmssl.plan import TeacherEntry
+from mmssl.plan import RunOptions, TeacherEntry, checked
 from mmssl.ranks import gather
 from mmssl.registry import HOOKS
 from mmssl.run.folder import LABELS_FILE
@@ -26,12 +26,15 @@ from mmssl.teachers.opening import find_teacher
 class RPGHook(Hook):
     """Labels the pool `unlabeled`, whose images lie under `image_dir`, with the model just trained.
 
-    The other settings are those of `LabelingOptions`.
+    It takes `video_fps` frames from a second of video. The other settings are those of `LabelingOptions`.
     """
 
     priority = "LOWEST"
 
-    def __init__(self, unlabeled: Any = None, image_dir: str | None = None, **settings: Any) -> None:
+    def __init__(
+        self, unlabeled: Any = None, image_dir: str | None = None, video_fps: float = 1.0, **settings: Any
+    ) -> None:
+        self.fps = checked(dict(video_fps=video_fps), RunOptions, "RPGHook").video_fps
         self.unlabeled, self.image_dir, self.options = unlabeled, image_dir, LabelingOptions.of(settings)
 
     def before_train(self, runner: Runner) -> None:
@@ -47,4 +50,4 @@ class RPGHook(Hook):
         runner.save_checkpoint(str(predictions), "labeller.pth", save_optimizer=False, save_param_scheduler=False)
         gather(None)
         teacher = find_teacher(TeacherEntry(str(predictions / "labeller.pth")), cfg, None, categories(cfg)[0])
-        label(cfg, self.options, [teacher], self.unlabeled, self.image_dir, out, predictions)
+        label(cfg, self.options, [teacher], self.unlabeled, self.image_dir, out, predictions, fps=self.fps)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from datetime import timedelta
 
 from mmssl.evaluation.table import text_table
-from mmssl.io.run_records import LabelStats, RunSummary
+from mmssl.io.run_records import Cycle, LabelStats, RunSummary
 
 
 def points(score: float) -> str:
@@ -37,6 +37,7 @@ def verdict(summary: RunSummary) -> str:
     if final.stage == reference.stage:
         return f"{head}; no round improved on it." if "round_1" in summary.planned else f"{head}."
     rival = "its supervised start" if reference.stage == "start" else "the best teacher"
+    rival = "the earlier model" if summary.cycles and reference.stage == "teacher_1" else rival
     rival = "the equal-steps baseline" if reference.is_baseline else rival
     sentence = (
         f"{head}: {signed(gain.gain)} points against {rival}'s {points(reference.scores.mAP)} "
@@ -80,6 +81,19 @@ def label_table(rounds: dict[str, LabelStats]) -> str:
     return text_table(["labels (uncertain)", *rounds], rows)
 
 
+def cycle_table(cycles: list[Cycle]) -> str:
+    rows = [
+        [
+            f"{number} ({cycle.name})",
+            cycle.labeled,
+            *(points(scores.mAP) if scores else "-" for scores in (cycle.holdout, cycle.test)),
+            timedelta(seconds=round(cycle.seconds)),
+        ]
+        for number, cycle in enumerate(cycles, 1)
+    ]
+    return text_table(["cycle", "labelled", "hold-out mAP", "test mAP", "time"], rows)
+
+
 def closing_table(summary: RunSummary) -> str:
     stages = summary.stages
     rows = [
@@ -95,4 +109,6 @@ def closing_table(summary: RunSummary) -> str:
     parts = [text_table(["stage", "labelled", "pseudo", "steps", "mAP", "AP", "AP50", "scored on", "time"], rows)]
     if summary.rounds:
         parts.append(label_table(summary.rounds))
+    if summary.cycles:
+        parts.append(cycle_table(summary.cycles))
     return "\n" + "\n\n".join([*parts, "\n".join([*summary.notes, verdict(summary)])])

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 from mmengine.config import Config
 
 from mmssl.errors import MmsslError
 from mmssl.evaluation.scoring import class_ious
-from mmssl.io.annotations import is_yolo_file
+from mmssl.io.annotations import is_yolo_file, merge_annotations
+from mmssl.io.classes import name_key
 from mmssl.io.files import listing
 from mmssl.io.known import KnownImages
-from mmssl.io.records import Annotations
+from mmssl.io.records import Annotations, LabeledImage
 from mmssl.mmconfig.datasets import annotation_file, configured_ious, has_data, named_classes, read_split, split_leaves
 from mmssl.mmconfig.model import head_classes
 from mmssl.plan import RunOptions, Stage
@@ -20,7 +23,15 @@ from mmssl.splits.groups import Grouping
 from mmssl.splits.stored import Cuts
 
 DEFAULT_HOLDOUT_SHARE = 0.1
-FROM_LOADER = "val_dataloader"
+FROM_LOADER, FROM_EARLIER = "val_dataloader", "the first cycle"
+
+
+class Sets(NamedTuple):
+    """What a run hands on to the one that continues it."""
+
+    labeled: Annotations
+    holdout: Annotations
+    test: Annotations | None
 
 
 @dataclass
@@ -50,14 +61,20 @@ class RunData:
         return self.holdout or self.labeled.subset(self.folds == stage.left_out)
 
 
-def load_data(cfg: Config, options: RunOptions, cuts: Cuts) -> RunData:
+def load_data(cfg: Config, options: RunOptions, cuts: Cuts, earlier: Sets | None = None) -> RunData:
     """Read and check all labelled data. Every fault is raised here, at once, before any training."""
     notes: list[str] = []
-    splits = _read_splits(cfg, options, notes)
+    if earlier and (classes := named_classes(cfg)):
+        refuse_other_classes(classes, earlier.labeled.classes)
+    splits = _read_splits(cfg, ["train"] if earlier else _wanted_splits(cfg, options, notes), notes, earlier)
     labeled, holdout, test = splits["train"], splits.get("val"), splits.get("test")
+    parts = filter(None, [*splits.values(), *(earlier or ())])
+    in_use = KnownImages(dict.fromkeys(image.path for part in parts for image in part.images))
+    listed = [image.path for image in (earlier.labeled if earlier else labeled).images]
+    if earlier:
+        labeled, holdout, test = _joined(earlier, labeled, in_use, notes), earlier.holdout, earlier.test
     grouping = Grouping(options.group_field, options.group_pattern)
     grouping.check(labeled.images)
-    in_use = KnownImages(dict.fromkeys(image.path for split in splits.values() for image in split.images))
 
     def within(images: Annotations, others: Annotations) -> np.ndarray:
         own, known = (in_use.only(image.path for image in part.images) for part in (images, others))
@@ -91,7 +108,7 @@ def load_data(cfg: Config, options: RunOptions, cuts: Cuts) -> RunData:
             notes.append(f"{shared.sum()} test images also lie in the hold-out, and are left out of the final score.")
         test = test.subset(~shared)
     test = test if test and test.box_counts().any() else None
-    source = FROM_LOADER if holdout else "each stage's own fold"
+    source = FROM_EARLIER if earlier else FROM_LOADER if holdout else "each stage's own fold"
     labeled = keep_apart(labeled, test, "test set")
     if holdout is None and options.holdout != "fold":
         share = options.holdout or DEFAULT_HOLDOUT_SHARE
@@ -110,13 +127,42 @@ def load_data(cfg: Config, options: RunOptions, cuts: Cuts) -> RunData:
             notes.append(f"The {what} has no box of {listing(absent, 20)}, so {result}.")
     folds = cuts.assign(["folds", source], labeled, grouping, [1 / options.num_folds] * options.num_folds)
     ious = dict(zip(labeled.classes, class_ious(configured_ious(cfg), labeled.classes).tolist()))
-    listed = [image.path for image in splits["train"].images]
     return RunData(labeled, folds, holdout, source, test, ious, grouping, in_use, listed, cuts, notes)
 
 
-def _read_splits(cfg: Config, options: RunOptions, notes: list[str]) -> dict[str, Annotations]:
-    if not split_leaves(cfg, "train"):
-        raise MmsslError("The config needs a train_dataloader, for its labelled images.")
+def refuse_other_classes(classes: Sequence[str], earlier: Sequence[str]) -> None:
+    if list(map(name_key, classes)) != list(map(name_key, earlier)):
+        raise MmsslError(
+            f"The earlier run has the classes {listing(earlier, 20)}, but now there are {listing(classes, 20)}. A run "
+            "that continues another keeps its classes, in their order. For other classes, start a new run."
+        )
+
+
+def _joined(earlier: Sets, given: Annotations, in_use: KnownImages, notes: list[str]) -> Annotations:
+    """The earlier labelled images and the given ones, which take the place of the images that they are copies of."""
+    known = {image.path: image for part in earlier if part for image in part.images}
+
+    def is_news(image: LabeledImage) -> bool:
+        old = known.get(image.path)
+        same = old and np.array_equal(old.labels, image.labels) and np.array_equal(old.ignore, image.ignore)
+        return not (old and same and np.allclose(old.boxes, image.boxes, atol=0.01))
+
+    news = given.subset(list(map(is_news, given.images)))
+    old, new = (in_use.only(image.path for image in part.images) for part in (earlier.labeled, news))
+    replaced = old.among(new)
+    notes.append(
+        f"To the earlier run's {len(replaced):,} labelled images come {len(news.images):,} new or corrected ones, "
+        f"which replace {replaced.sum():,} of them."
+    )
+    kept = earlier.labeled.subset(~replaced)
+    # Earlier images that the config's concatenated sets do not list count as part of the first.
+    parts = {image.path: image.extras["parts"] for image in given.images if "parts" in image.extras}
+    if parts:
+        kept.images = [replace(i, extras=i.extras | {"parts": parts.get(i.path, [0])}) for i in kept.images]
+    return merge_annotations([kept, news])
+
+
+def _wanted_splits(cfg: Config, options: RunOptions, notes: list[str]) -> list[str]:
     wanted, validation, test = ["train"], split_leaves(cfg, "val"), split_leaves(cfg, "test")
     # A missing file is a fault. A YOLO file without that split only has none to offer.
     if options.holdout is None and validation:
@@ -127,7 +173,12 @@ def _read_splits(cfg: Config, options: RunOptions, notes: list[str]) -> dict[str
         wanted += ["test"] * (not is_holdout)
     elif test:
         notes.append(f"There is no test set at {annotation_file(test[0])}.")
+    return wanted
 
+
+def _read_splits(cfg: Config, wanted: list[str], notes: list[str], earlier: Sets | None) -> dict[str, Annotations]:
+    if not split_leaves(cfg, "train"):
+        raise MmsslError("The config needs a train_dataloader, for its labelled images.")
     splits, faults, classes = {}, [], named_classes(cfg)
     for split in wanted:
         try:
@@ -142,6 +193,8 @@ def _read_splits(cfg: Config, options: RunOptions, notes: list[str]) -> dict[str
         notes += [f"In the {split} data: {count} {repair}." for repair, count in splits[split].repairs.items()]
     if faults:
         raise MmsslError("\n".join(dict.fromkeys(faults)))
+    if earlier:
+        refuse_other_classes(splits["train"].classes, earlier.labeled.classes)
     if head_classes(cfg) not in (None, len(splits["train"].classes)):
         raise MmsslError(
             f"The model has num_classes={head_classes(cfg)}, but the data has {len(splits['train'].classes)} classes: "

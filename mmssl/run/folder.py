@@ -53,6 +53,8 @@ class RunFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).absolute()
         self.best_files = self.path / "best.pth", self.path / "baseline" / "best.pth"
+        self.config_file = self.path / "inputs" / "config.py"
+        self.set_files = [self.path / "inputs" / f"{name}.json" for name in ("labeled", "holdout", "test")]
 
     def of(self, stage: Stage) -> Path:
         return self.path / stage.name
@@ -103,6 +105,8 @@ class RunFolder:
         own += [file for stage in stages for file in self._files(stage, *_INPUTS)]
         refuse_inputs([*self.best_files, *own], inputs, _REMEDY)
         claim_report(self.path)
+        for file in (self.config_file, *self.set_files):
+            claim_output(file, inputs, _REMEDY)
         for file in self.best_files:
             self.claim_best(file)
 
@@ -128,6 +132,11 @@ class RunFolder:
                 ours = file.name != WEIGHTS_FILE or record.weights in ("", file_digest(file)) or _is_damaged(file)
             if not ours:
                 raise foreign_file(file, _REMEDY)
+
+    def has_begun_training(self, stage: Stage) -> bool:
+        """Whether a round has its labels and a checkpoint. It then keeps the labels that it began with."""
+        record = self.record(stage)
+        return bool(record and record.labels) and all((self.of(stage) / n).exists() for n in (LABELS_FILE, RESUME_FILE))
 
     def has_work(self, stage: Stage) -> bool:
         """Whether redoing the stage would lose anything. A diverged training is worth nothing."""

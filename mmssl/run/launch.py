@@ -7,6 +7,7 @@ from mmssl.io.versioned import write_versioned
 from mmssl.mmconfig.loading import read_config
 from mmssl.plan import Stage
 from mmssl.ranks import on_first_rank
+from mmssl.run.cycles import leave_inputs
 from mmssl.run.ledger import Ledger
 from mmssl.run.locks import locked, locked_by_all_ranks
 from mmssl.run.setup import RunSetup
@@ -29,9 +30,13 @@ def begin_launch(setup: RunSetup, ledger: Ledger) -> list[Stage]:
     def note() -> list[Stage]:
         pending = ledger.pending()
         with locked(folder.path):
-            for partial in [*folder.path.glob(PARTIAL_FILES), *folder.path.glob(f"baseline/{PARTIAL_FILES}")]:
-                partial.unlink()
+            for place in ("", "baseline", "inputs"):
+                for partial in list((folder.path / place).glob(PARTIAL_FILES)):
+                    partial.unlink()
             setup.record.load_from = cfg.get("load_from")
+            if setup.pool or setup.record.pool is None:  # only a listed pool knows its image folder
+                setup.record.pool = setup.pool_sources
+            leave_inputs(folder, cfg, setup.data)
             write_versioned(folder.path / "run.json", setup.record)
             setup.data.cuts.write(folder.path / "split.json")
         return pending

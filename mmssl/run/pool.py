@@ -13,24 +13,52 @@ import numpy as np
 
 from mmssl.errors import MmsslError
 from mmssl.frames import Frames
-from mmssl.io.pool import iter_pool
+from mmssl.io.ids import UniqueIds
+from mmssl.io.pool import is_media, iter_pool
 from mmssl.io.pool_index import PoolIndex
 from mmssl.io.records import PoolImage
 from mmssl.labeling.arrays import read_arrays, write_arrays
 from mmssl.plan import RunOptions
 from mmssl.run.data import RunData
 
+Sources = dict[str, str | None]  # each with the folder of its images, if it needs one
 
-def index_pool(options: RunOptions, data: RunData, folder: Path) -> tuple[PoolIndex, list[str]]:
+
+def sources_of(unlabeled: str | list[str] | None, image_dir: str | None) -> Sources:
+    """With paths that hold from any working folder."""
+    paths = [unlabeled] if isinstance(unlabeled, str) else unlabeled or []
+    return {
+        os.path.abspath(os.path.join(image_dir or "", path) if is_media(path) else path): (
+            image_dir and os.path.abspath(image_dir)
+        )
+        for path in paths
+    }
+
+
+def _listed(options: RunOptions, earlier: Sources) -> Iterator[PoolImage]:
+    """A run that continues another has that one's pool first, and each file once."""
+    if not earlier:
+        yield from iter_pool(options.unlabeled or (), options.image_dir)
+        return
+    ids, seen = UniqueIds(), set[str]()
+    for source, image_dir in (earlier | sources_of(options.unlabeled, options.image_dir)).items():
+        for image in iter_pool(source, image_dir):
+            if image.path not in seen:
+                seen.add(image.path)
+                yield image._replace(id=ids.take(image.id))
+
+
+def index_pool(
+    options: RunOptions, data: RunData, folder: Path, earlier: Sources | None = None
+) -> tuple[PoolIndex, list[str]]:
     """The pool, and notes on what was left out. Copies are found later, when images are decoded."""
-    assert options.unlabeled
-    source, left_out = options.unlabeled, Counter[str]()
+    source, left_out = options.unlabeled or list(earlier or ()), Counter[str]()
     reserved = [image for part in (data.holdout, data.test) if part for image in part.images]
     is_reserved, frames = data.grouping.shares_with(reserved), Frames(folder, options.video_fps)
 
     def usable() -> Iterator[PoolImage]:
         left_out.clear()
-        for image in frames.expand(iter_pool(source, options.image_dir)):
+        for image in frames.expand(_listed(options, earlier or {})):
             if image.path in data.in_use.paths:
                 left_out["are labelled, hold-out or test images"] += 1
             elif is_reserved(image):

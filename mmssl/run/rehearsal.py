@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import importlib.util
 import io
+import os
 import shutil
 import sys
 import tempfile
 import traceback
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from mmengine.config import Config
@@ -29,7 +32,9 @@ from mmssl.models.tuning import describe_speedups
 from mmssl.models.uncertain import describe_support
 from mmssl.plan import Stage
 from mmssl.ranks import gather, on_first_rank
+from mmssl.run.estimate import has_to_label
 from mmssl.run.folder import WEIGHTS_FILE
+from mmssl.run.pace import LONGEST_STEP, Pace, Paces, kind_of, now, time_steps
 from mmssl.run.pool import some_paths
 from mmssl.run.scoring import detect
 from mmssl.run.setup import RunSetup
@@ -42,37 +47,48 @@ from mmssl.training.stage_config import RESUME_FILE, Launch
 IMAGES = 4
 
 
-def rehearse(setup: RunSetup, stages: Sequence[Stage]) -> Iterator[str]:
-    """Train two steps, score, and predict at each view, once for each detector and once for the rounds."""
+def rehearse(setup: RunSetup, stages: Sequence[Stage], paces: Paces) -> Iterator[str]:
+    """Train some steps, score, and predict at each view, once for each detector and once for the rounds.
+
+    A finished teacher that has yet to label does only that. `paces` gets how long all this took.
+    """
+    waiting = on_first_rank(lambda: [one for stage in stages if has_to_label(setup, stage) for one in stage.teachers])
     kinds: dict[object, Stage] = {}
-    for stage in stages:
-        spec = setup.spec(stage)
-        kinds.setdefault("round" if stage.start else (spec.name, id(spec.cfg), spec.checkpoint), stage)
+    for stage in [*stages, *waiting]:
+        kinds.setdefault(kind_of(setup, stage), stage)
     # Several nodes share only the work folder.
     parent = setup.folder.path if get_world_size() > 1 else None
     scratch = Path(on_first_rank(lambda: tempfile.mkdtemp(prefix=".rehearsal_", dir=parent)))
     try:
-        for stage in kinds.values():
-            yield from _rehearse(setup, stage, scratch)
+        for kind, stage in kinds.items():
+            paces[kind] = Pace()
+            yield from _rehearse(setup, stage, scratch, paces[kind], finished=stage not in stages)
         gather(None)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _rehearse(setup: RunSetup, stage: Stage, scratch: Path) -> Iterator[str]:
-    folder, spec, scoring = scratch / stage.name, setup.spec(stage), _few(setup.data.scoring_images(stage), 2)
+def _rehearse(setup: RunSetup, stage: Stage, scratch: Path, pace: Pace, finished: bool) -> Iterator[str]:
+    folder, scoring = scratch / stage.name, _few(setup.data.scoring_images(stage), 3)
+    spec = setup.trained(stage) if finished else setup.spec(stage)
     if not spec.checkpoint:
         with _trying(stage, "a training step"):
-            facts = _train(setup, stage, scratch, scoring)
+            start = now()
+            facts = _train(setup, stage, scratch, scoring, pace)
             spec = export_weights(spec, [folder / RESUME_FILE], folder / WEIGHTS_FILE)
+            pace.overhead += now() - start
+            pace.checkpoint = on_first_rank(lambda: (folder / RESUME_FILE).stat().st_size)
         yield from (f"{stage.name}: {fact}." for fact in facts)
     with _trying(stage, "scoring"):
         # Without a floor, since an untrained model would otherwise never get as far as NMS.
-        found = detect(spec, scoring, folder / "inputs" / "holdout.json", setup.upright, floor=0)
+        laps: list[float] = []
+        found = detect(spec, scoring, folder / "inputs" / "holdout.json", setup.upright, 0, laps)
         score(scoring, found, setup.data.ious)
+    pace.scoring = min(laps, default=0)
+    pace.weights = on_first_rank(lambda: os.path.getsize(spec.checkpoint) if spec.cfg and spec.checkpoint else 0)
     if setup.pool and (pupil := next((other for other in setup.plan if stage in other.teachers), None)):
         with _trying(stage, "labelling"):
-            speedups = _predict(setup, pupil, spec)
+            speedups = _predict(setup, pupil, spec, pace)
         known = len(set(spec.labels_in(setup.classes).tolist()) - {-1})
         votes = f", votes on {known} of the {len(setup.classes)} classes" * (known < len(setup.classes))
         yield f"{stage.name}: labels the pool{votes}; {speedups}."
@@ -81,7 +97,7 @@ def _rehearse(setup: RunSetup, stage: Stage, scratch: Path) -> Iterator[str]:
 @contextmanager
 def _trying(stage: Stage, what: str) -> Iterator[None]:
     try:
-        with redirect_stdout(io.StringIO()):
+        with redirect_stdout(io.StringIO()), warnings.catch_warnings(record=True):  # the stage's log will have them
             yield
     except Exception as error:  # the model and the pipelines are the user's own program
         place = traceback.extract_tb(error.__traceback__)[-1]
@@ -107,7 +123,7 @@ def _made_up_labels(setup: RunSetup) -> Annotations:
     return replace(setup.data.labeled, images=[image])
 
 
-def _train(setup: RunSetup, stage: Stage, scratch: Path, scoring: Annotations) -> list[str]:
+def _train(setup: RunSetup, stage: Stage, scratch: Path, scoring: Annotations, pace: Pace) -> list[str]:
     folder, recipe, images = scratch / stage.name, setup.recipe(stage), setup.data.training_images(stage)
     pseudo = _made_up_labels(setup) if stage.teachers else None
     on_first_rank(lambda: write_inputs(folder, labeled=_few(images, IMAGES), holdout=scoring, pseudo=pseudo))
@@ -116,12 +132,19 @@ def _train(setup: RunSetup, stage: Stage, scratch: Path, scoring: Annotations) -
         files = [scratch / stage.start.name / WEIGHTS_FILE, setup.spec(stage.start).checkpoint]
         files.append(on_first_rank(partial(setup.folder.find_weights, stage.start)))
         start = on_first_rank(lambda: next((str(file) for file in files if file and file.exists()), None))
-    if get_device() == "cpu":  # a GPU gets the whole batch, to show whether it fits
-        recipe.overrides = {**recipe.overrides, "train_dataloader.batch_size": 2}
     cfg = recipe.build(Launch(folder, *recipe.schedules(images, 0, setup.data.labeled, get_world_size()), start))
+    batch, workers = cfg.train_dataloader.get("batch_size", 1), cfg.train_dataloader.get("num_workers", 0)
+    if get_device() == "cpu":  # a GPU gets the whole batch, to show whether it fits
+        batch = min(batch, 2)
     _quieten(cfg, recipe.own_validation)
+
+    def measure(step: Callable[[Any], None]) -> None:
+        start = now()
+        time_steps(runner, step, pace, batch, workers)
+        pace.overhead -= now() - start
+
     with fresh_runner(cfg) as runner:
-        first_and_last_step(runner)
+        first_and_last_step(runner, batch, measure)
         runner.train()
         model, tuning = unwrap(runner.model), getattr(runner.optim_wrapper, "tuning", None)
         size = f"{type(model).__name__}, {sum(weight.numel() for weight in model.parameters()):,} parameters"
@@ -148,10 +171,20 @@ def _quieten(cfg: Config, own_validation: bool) -> None:
         leaf["indices"] = 1
 
 
-def _predict(setup: RunSetup, pupil: Stage, spec: TeacherSpec) -> str:
+def _predict(setup: RunSetup, pupil: Stage, spec: TeacherSpec, pace: Pace) -> str:
     assert setup.pool is not None
     labeler = setup.labeler(pupil)
     teacher = open_teacher(spec, labeler.limits(), setup.example)
     views: list[View] = [view for view, _ in labeler.views(teacher)]
-    teacher.predict([first_frame(some_paths(setup.pool.pool), setup.upright)], views)
-    return teacher.describe()
+    speedups, paths, pace.views = teacher.describe(), some_paths(setup.pool.pool), len(views)
+    # A new shape is slow at first, which matters only where the pool is large enough for a longer look.
+    count = min(labeler.options.batch_size, len(setup.pool.pool) // 64)
+    for size in [1, count, count] if count else [1]:
+        start = now()
+        teacher.predict(
+            [first_frame(paths[n * len(paths) // size :] + paths, setup.upright) for n in range(size)], views
+        )
+        pace.labeling = (now() - start) / size
+        if pace.labeling * count > LONGEST_STEP or (size > 1 and pace.labeling * size > 1):
+            break
+    return speedups

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -63,27 +64,44 @@ def results_file(folder: Path, weights: str, images: Annotations, role: str) -> 
 
 @torch.no_grad()
 @varying_shapes()
-def detect(spec: TeacherSpec, images: Annotations, listed: Path, upright: bool, floor: float | None = None) -> Found:
-    """Under the labels of `images`, which are written to `listed`. Each rank takes its share."""
+def detect(
+    spec: TeacherSpec,
+    images: Annotations,
+    listed: Path,
+    upright: bool,
+    floor: float | None = None,
+    laps: list[float] | None = None,
+) -> Found:
+    """Under the labels of `images`, which are written to `listed`. Each rank takes its share.
+
+    `laps` gathers the seconds that an image took, batch by batch.
+    """
     assert spec.checkpoint is not None
     limits, found = Limits(0, floor, images.crowd), {}
     rank, world_size = get_dist_info()
     progress = Progress(f"Scoring on the {listed.stem} images", len(images.images[rank::world_size]))
+
+    def advance(count: int, since: float) -> float:
+        progress.advance(count)
+        if laps is not None:
+            laps.append((progress.counted - since) / count)
+        return progress.counted
+
     if spec.cfg is None:
-        teacher = open_teacher(spec, limits, first_frame([images.images[0].path], upright))
+        teacher, last = open_teacher(spec, limits, first_frame([images.images[0].path], upright)), time.monotonic()
         for image in images.images[rank::world_size]:
             found[normal_id(image.id)] = teacher.predict([first_frame([image.path], upright)], [View()])[0][0]
-            progress.advance(1)
+            last = advance(1, last)
     else:
         on_first_rank(lambda: write_coco(listed, images, absolute=True))
         model = load_detector(spec.cfg, spec.checkpoint, **limits._asdict())
         with scope_of(spec.cfg):
             settings = scoring_loader(spec.cfg, listed, images.classes)
-            settings.persistent_workers = False
+            settings.persistent_workers, last = False, time.monotonic()
             for batch in Runner.build_dataloader(settings, seed=0):
                 results = model.test_step(batch)
                 found.update({normal_id(result.img_id): detections_of(result) for result in results})
-                progress.advance(len(results))
+                last = advance(len(results), last)
     found, labels = {id_: own for part in gather(found) for id_, own in part.items()}, spec.labels_in(images.classes)
     renamed = {i.id: replace(own := found[normal_id(i.id)], labels=labels[own.labels]) for i in images.images}
     return {id_: own[own.labels >= 0] for id_, own in renamed.items()}

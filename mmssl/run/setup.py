@@ -16,7 +16,7 @@ from mmssl.io.pool_index import PoolIndex
 from mmssl.io.records import Annotations
 from mmssl.io.run_records import RunRecord
 from mmssl.labeling.labeler import Labeler, LabelingData
-from mmssl.labeling.options import DEFAULT_VIEWS, LabelingOptions
+from mmssl.labeling.options import CYCLE_VIEWS, DEFAULT_VIEWS, LabelingOptions
 from mmssl.mmconfig.datasets import find_image_dir, is_ours_to_read, split_leaves
 from mmssl.mmconfig.loading import input_files, load_second_config, student_config
 from mmssl.mmconfig.model import portable, refuse_beyond_boxes
@@ -24,18 +24,19 @@ from mmssl.mmconfig.pipelines import inference_leaf, loads_upright
 from mmssl.models.loading import build_model, misfits
 from mmssl.plan import RunOptions, Stage, TeacherEntry
 from mmssl.ranks import on_first_rank
+from mmssl.run.cycles import EarlierRun
 from mmssl.run.data import FROM_LOADER, RunData, load_data
 from mmssl.run.folder import RunFolder
-from mmssl.run.pool import index_pool
+from mmssl.run.pool import Sources, index_pool, sources_of
 from mmssl.splits.stored import Cuts
 from mmssl.teachers.base import Frame, TeacherSpec
 from mmssl.teachers.opening import find_teacher, first_frame
 from mmssl.training.stage_config import StageRecipe
 
 
-def todays_defaults() -> dict:
+def todays_defaults(continues: bool = False) -> dict:
     """A run keeps those that it began with, so that its rounds and its baseline stay alike across releases."""
-    return RunOptions.defaults() | {"rpg": DEFAULT_VIEWS}
+    return RunOptions.defaults() | {"rpg": CYCLE_VIEWS if continues else DEFAULT_VIEWS}
 
 
 def example_of(labeled: Annotations, upright: bool) -> Frame:
@@ -50,10 +51,12 @@ class RunSetup:
         refuse_beyond_boxes(cfg)
         self.cfg, self.folder = cfg, RunFolder(cfg.work_dir)
         self.upright = loads_upright(inference_leaf(cfg)["pipeline"])
-        self.record = on_first_rank(self.folder.run_record) or RunRecord(todays_defaults())
+        continues = bool(cfg.train_cfg.get("continue_from"))
+        self.record = on_first_rank(self.folder.run_record) or RunRecord(todays_defaults(continues))
         self.options = options = RunOptions.of(cfg.train_cfg, self.record.defaults)
         self._labeling = [LabelingOptions.of(self.given_rpg(first), self.record.defaults["rpg"]) for first in (0, 1)]
-        self.data: RunData = on_first_rank(lambda: load_data(cfg, options, Cuts.read(self.folder.path / "split.json")))
+        self.earlier = EarlierRun.open(options.continue_from, cfg.work_dir) if options.continue_from else None
+        self.data, self._earlier_pool = on_first_rank(self._load_data)
         self.classes = self.data.labeled.classes
         self.student = TeacherSpec(student_config(cfg), None, self.classes, "The student")
 
@@ -68,9 +71,18 @@ class RunSetup:
         self.plan = options.plan(own_start, start_votes=not known.issuperset(range(len(self.classes))))
         refuse_unknown(options.stages or (), [stage.name for stage in self.plan], "train_cfg.stages")
         self.selected = list(filter(options.selects, self.plan))
-        if any(stage.teachers for stage in self.selected) and not options.unlabeled:
+        if any(stage.teachers for stage in self.selected) and not self.pool_sources:
             raise MmsslError("train_cfg.unlabeled must name the pool: a folder, a COCO file or a list of paths.")
         self.pool: LabelingData | None = None
+        self.warned: set[str] = set()  # the stack's warnings that the user has been shown
+
+    def _load_data(self) -> tuple[RunData, Sources]:
+        sets, pool = self.earlier.read(self.cfg) if self.earlier else (None, {})
+        return load_data(self.cfg, self.options, Cuts.read(self.folder.path / "split.json"), sets), pool
+
+    @property
+    def pool_sources(self) -> Sources:
+        return self._earlier_pool | sources_of(self.options.unlabeled, self.options.image_dir)
 
     def given_rpg(self, first: int) -> dict:
         """The config's settings for the first labelling, or for the later ones."""
@@ -150,21 +162,23 @@ class RunSetup:
         """List the pool into `folder` if a round is to run or to be judged, and check what depends on the pool."""
         options, data = self.options, self.data
         rounds = [stage for stage in self.plan if stage.teachers]
-        if not options.unlabeled or not on_first_rank(
+        if not self.pool_sources or not on_first_rank(
             lambda: any(options.selects(s) or self.folder.record(s) for s in rounds)
         ):
             return
 
         def index() -> tuple[PoolIndex, list[str], str | None]:
-            options.image_dir = options.image_dir or find_image_dir(self.cfg, options.unlabeled)
-            pool, notes = index_pool(options, data, folder)
+            if options.unlabeled and not options.image_dir:
+                own = next(iter(sources_of(options.unlabeled, None)))
+                options.image_dir = self._earlier_pool.get(own) or find_image_dir(self.cfg, options.unlabeled)
+            pool, notes = index_pool(options, data, folder, self._earlier_pool)
             return pool.keyed() if keyed else pool, notes, options.image_dir
 
         pool, notes, options.image_dir = on_first_rank(index)
         data.notes += notes
         own = data.labeled, data.holdout, data.in_use, self.upright
         self.pool = LabelingData(
-            pool, self.classes, data.labeled.category_ids, not has_own_ids(options.unlabeled), *own
+            pool, self.classes, data.labeled.category_ids, not has_own_ids(list(self.pool_sources)), *own
         )
         for stage in rounds[:2]:
             self.labeler(stage).check()

@@ -31,6 +31,7 @@ from mmssl.plan import INNER_LOOP_KEYS, RunOptions, TeacherEntry
 from mmssl.progress import say
 from mmssl.ranks import failing_together, on_first_rank
 from mmssl.report.text import label_table, labelling_notes
+from mmssl.run.cycles import EarlierRun
 from mmssl.run.data import FROM_LOADER, load_data
 from mmssl.run.locks import locked_by_all_ranks
 from mmssl.run.pool import index_pool, require_images, some_paths
@@ -43,16 +44,20 @@ from mmssl.teachers.opening import first_frame
 
 def configured_labeling(cfg: Config, sizes: Sequence[int] | None = None) -> LabelingOptions:
     """The labelling that the config describes, in its loop or as a hook, or else the default."""
-    hooks = [hook for hook in cfg.get("custom_hooks") or () if type_name(hook) == "RPGHook"]
-    settings = dict((cfg.train_cfg.get("rpg") if is_self_training(cfg) else hooks and hooks[0]) or {})
-    settings.update(dict(sizes=sizes, size_weights=None) if sizes else {}, unlabeled=None, image_dir=None)
-    return LabelingOptions.of(settings)
+    settings = dict((cfg.train_cfg.get("rpg") or {}) if is_self_training(cfg) else _rpg_hook(cfg))
+    settings.update(dict(sizes=sizes, size_weights=None) if sizes else {})
+    return LabelingOptions.of(settings | dict.fromkeys(["unlabeled", "image_dir", "video_fps"]))
+
+
+def _rpg_hook(cfg: Config) -> dict:
+    return next((hook for hook in cfg.get("custom_hooks") or () if type_name(hook) == "RPGHook"), {})
 
 
 def configured_fps(cfg: Config, video_fps: float | None) -> float:
-    """The frames to take from a second of video: as given, or as in the config's loop."""
+    """The frames to take from a second of video: as given, or as in the config's loop or hook."""
     if video_fps is None:
-        return RunOptions.of(cfg.train_cfg if is_self_training(cfg) else {}).video_fps
+        of_hook = {key: value for key, value in _rpg_hook(cfg).items() if key == "video_fps"}
+        return RunOptions.of(cfg.train_cfg if is_self_training(cfg) else of_hook).video_fps
     return checked_rate(video_fps)
 
 
@@ -177,7 +182,8 @@ def _labeling_data(
     if file := next(filter(Path.exists, (run / "split.json" for run in runs)), None):
         with suppress(MmsslError):
             cuts = Cuts.read(file)
-    data = load_data(cfg, options, cuts)
+    earlier = EarlierRun.open(options.continue_from, folder).read(cfg)[0] if options.continue_from else None
+    data = load_data(cfg, options, cuts, earlier)
     pool, notes = index_pool(options, data, folder)
     # Only a self-training run keeps a cut hold-out from its models.
     holdout = data.holdout if in_run or data.holdout_source == FROM_LOADER else None

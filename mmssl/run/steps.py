@@ -9,21 +9,24 @@ from pathlib import Path
 from mmengine.dist import get_world_size
 
 from mmssl.checkpoints.reading import is_readable
+from mmssl.compat.console import quiet_console
 from mmssl.compat.runner import fresh_runner
 from mmssl.errors import MmsslError
 from mmssl.evaluation.label_quality import judge_labels
 from mmssl.io.annotations import write_coco
 from mmssl.io.records import Annotations
-from mmssl.io.review import write_review
+from mmssl.io.review import for_labelling_tools, write_review
 from mmssl.io.run_records import StageRecord
 from mmssl.plan import Stage
-from mmssl.progress import say
+from mmssl.progress import begin_job, say
 from mmssl.ranks import on_first_rank
 from mmssl.report.text import labelling_notes
+from mmssl.run.estimate import job_name
 from mmssl.run.exposure import stored_labels
 from mmssl.run.folder import LABELS_FILE, REVIEW_FILE, REVIEW_FOLDER
 from mmssl.run.setup import RunSetup
 from mmssl.training.hooks import Diverged
+from mmssl.training.progress_hook import ProgressHook
 from mmssl.training.schedule import Schedule
 from mmssl.training.stage_config import CHOSEN_FILE, RESUME_FILE, Launch
 
@@ -31,10 +34,11 @@ from mmssl.training.stage_config import CHOSEN_FILE, RESUME_FILE, Launch
 def label_pool(setup: RunSetup, stage: Stage, record: StageRecord) -> Annotations:
     """A round that has begun to train keeps the labels that it began with."""
     folder, labeler, start = setup.folder.of(stage), setup.labeler(stage), time.monotonic()
-    if record.labels and on_first_rank(lambda: all((folder / name).exists() for name in (LABELS_FILE, RESUME_FILE))):
+    if on_first_rank(lambda: setup.folder.has_begun_training(stage)):
         with suppress(MmsslError):
             return stored_labels(setup, stage)
     say(f"{stage.name}: labelling the pool.")
+    begin_job(job_name(stage, "labelling"))
     teachers = labeler.open(list(map(setup.trained, stage.teachers)), setup.example)
     labels = labeler.label(teachers, folder / "predictions")
     if setup.pool_truth:
@@ -44,7 +48,7 @@ def label_pool(setup: RunSetup, stage: Stage, record: StageRecord) -> Annotation
     def write() -> None:
         write_coco(folder / LABELS_FILE, labels.pseudo)
         write_coco(folder / "inputs" / "review.json", labels.review, absolute=True)
-        write_coco(folder / REVIEW_FILE, labels.for_labelling_tools())
+        write_coco(folder / REVIEW_FILE, for_labelling_tools(labels.review))
         write_review(folder / REVIEW_FOLDER, labels.review, setup.upright)
 
     on_first_rank(write)
@@ -83,8 +87,10 @@ def train(setup: RunSetup, stage: Stage, record: StageRecord, pseudo: Annotation
     launch = Launch(folder, *schedules, start, on_first_rank(begin), twin.steps if twin else None)
     steps = launch.stop_at or launch.schedule.steps
     say(f"{stage.name}: {'resuming' if launch.resume else 'training'}, {steps} steps in all.")
+    begin_job(job_name(stage, "training"))
     try:
-        with fresh_runner(recipe.build(launch)) as runner:
+        with fresh_runner(recipe.build(launch)) as runner, quiet_console(setup.warned, prints=True):
+            runner.register_hook(ProgressHook(steps))
             runner.train()
             record.steps = runner.iter
     except Diverged:

@@ -1,4 +1,4 @@
-"""What a run has achieved so far: `summary.json`, `best.pth`, the report and the closing table."""
+"""What a run has achieved so far: `summary.json`, `best.pth` and the report."""
 
 from __future__ import annotations
 
@@ -6,10 +6,8 @@ from mmssl.io.digest import file_digest
 from mmssl.io.run_records import Choice, DataCounts, Final, RunSummary, StageRecord, StageSummary
 from mmssl.io.versioned import write_versioned
 from mmssl.plan import Stage
-from mmssl.progress import say
 from mmssl.ranks import on_first_rank
 from mmssl.report.page import write_report
-from mmssl.report.text import closing_table
 from mmssl.run.exposure import Exposure
 from mmssl.run.final import compare
 from mmssl.run.folder import copy_file
@@ -28,9 +26,7 @@ class SummaryWriter:
         ledger, records = self.ledger, on_first_rank(self.ledger.current)
         best, rival = ledger.best(records, "round"), ledger.best(records, "baseline")
         final = compare(self.setup, self.exposure, best, rival) if best and rival and self._is_whole(records) else None
-        summary = on_first_rank(lambda: self.publish(final))
-        say(f"{closing_table(summary)}\nThe run is in {self.folder.path}.")
-        return summary
+        return on_first_rank(lambda: self.publish(final))
 
     def _planned(self, records: Records) -> list[Stage]:
         return [stage for stage in self.setup.plan if not self.ledger.stopped_before(stage, records)]
@@ -56,6 +52,8 @@ class SummaryWriter:
                 final=final,
                 notes=data.notes + self._notes(records, best),
             )
+            if earlier := self.setup.earlier:
+                summary.cycles = earlier.cycles + ([summary.as_cycle(self.folder.path.name)] if final else [])
             write_versioned(self.folder.path / "summary.json", summary)
             write_report(self.folder.path)
         return summary

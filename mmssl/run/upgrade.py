@@ -21,6 +21,7 @@ from mmssl.run.scoring import stage_detections
 from mmssl.run.setup import RunSetup
 
 WRONG = "it rests on predictions that mmssl 0.3 and earlier got wrong (see the changelog)"
+_UNDIGESTED = ("batch_size", "outside", "review_images")
 
 
 def in_todays_terms(then: Fingerprint, now: Fingerprint, setup: RunSetup, stage: Stage) -> Fingerprint:
@@ -32,7 +33,7 @@ def in_todays_terms(then: Fingerprint, now: Fingerprint, setup: RunSetup, stage:
         return then
     if "rpg" in then:
         options = setup.labeling_options(stage)
-        given = {k: v for k, v in setup.given_rpg(stage.number == 1).items() if k not in ("batch_size", "outside")}
+        given = {k: v for k, v in setup.given_rpg(stage.number == 1).items() if k not in _UNDIGESTED}
         weights = [int(weight) if weight.is_integer() else weight for weight in map(float, options.size_weights)]
         views = [{}, dict(sizes=options.sizes, size_weights=weights)]
         for filled, earlier in product(views, [{}, *(dict(earlier_weight=weight) for weight in (0, 0.0, 1, 1.0))]):

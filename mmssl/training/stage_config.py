@@ -82,8 +82,12 @@ class StageRecipe:
         if not self.is_round:
             return own_schedule(self.cfg, per_pass), own
         if epochs := self.options.round_epochs:
-            return Schedule(epochs * per_pass, per_pass if is_epoch_based(self.cfg) else epochs * per_pass), own
-        return schedule_of_steps(self.options.round_steps, own) if self.options.round_steps else own, own
+            length = Schedule(epochs * per_pass, per_pass if is_epoch_based(self.cfg) else epochs * per_pass)
+        else:
+            length = schedule_of_steps(self.options.round_steps, own) if self.options.round_steps else own
+        if self.options.continue_from:
+            length = schedule_of_steps(math.ceil(length.steps * self.options.cycle_share), length)
+        return length, own
 
     def _steps_per_pass(self, images: Annotations, pseudo: int, ranks: int) -> int:
         count, parts = len(images.images), self.data.parts
@@ -113,6 +117,8 @@ class StageRecipe:
         }
         if self.is_round:
             settings["length of a round"] = [self.options.round_steps, self.options.round_epochs]
+        if self.is_round and self.options.continue_from:
+            settings["cycle_share"] = self.options.cycle_share
         return settings
 
     def build(self, launch: Launch) -> Config:

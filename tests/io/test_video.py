@@ -81,3 +81,11 @@ def test_a_video_among_labelled_images_is_passed_over(tmp_path, save_image):
     (tmp_path / "images/a.mp4").touch()
     (tmp_path / "data.yaml").write_text("train: images\nnames: [car]")
     assert [(image.id, image.file_name) for image in read_annotations(tmp_path / "data.yaml").images] == [(1, "b.jpg")]
+
+
+def test_a_cut_off_video_gives_its_first_frames_with_a_note(tmp_path):
+    video, frames = save_video(tmp_path / "clip.mkv", [scene(n, n) for n in range(30)], rate=5), Frames(tmp_path, 1)
+    assert len(list(frames.expand(iter_pool(video)))) == 6 and not frames.notes
+    video.write_bytes(video.read_bytes()[: video.stat().st_size // 2])
+    assert 0 < len(list(frames.expand(iter_pool(video)))) < 6
+    assert "cut off after" in frames.notes[0] and "of its 6.0 seconds" in frames.notes[0]

@@ -4,7 +4,9 @@ import shutil
 import subprocess
 
 import pytest
-from miniature import ROOT, mmssl, read
+from miniature import ROOT, mmssl, read, stamps
+
+FIRST_STAGE = "train_cfg.stages=teacher_1"
 
 
 def unpack(name, folder, monkeypatch):
@@ -24,6 +26,13 @@ def test_an_old_run_opens_whole_and_goes_on_with_its_own_defaults(version, tmp_p
     files = [file for stage in old["planned"] for file in (run / stage).rglob("*.*") if file.parent.name != "inputs"]
     stored = {file: file.read_bytes() for file in files if file.is_file()}
     assert old["format_version"] == version
+
+    everything = stamps(run, "*")
+    mmssl("fit", "--from", run, "--unlabeled", "data/pool", "--work-dir", "next", "--cfg-options", FIRST_STAGE)
+    later = read("next/summary.json")
+    assert later["cycles"][0]["holdout"] == old["best"]["scores"] and stamps(run, "*") == everything
+    assert later["stages"][0]["scores"]["AP"] == pytest.approx(old["best"]["scores"]["AP"], abs=1e-3)
+    assert later["data"]["labeled"] == 16 and not later["stages"][0]["trained_on_scored_images"]
 
     mmssl("report", run)
     assert f"{100 * old['final']['scores']['mAP']:.1f} mAP on the test set" in (run / "report.html").read_text()

@@ -133,7 +133,8 @@ def test_a_moved_run_resumes_on_more_ranks_with_its_steps(shapes, tmp_path):
     assert finish(launch(config, "step", 9 + 8)) == -signal.SIGKILL  # in the round's last epoch
     moved = (tmp_path / "run").rename(tmp_path / "moved")
     output = tool("dist_train.sh", config, 2, "--work-dir", moved, "--resume", PORT=free_port(), **ON_CPU).stdout
-    assert "teacher_1 is already finished" in output and "resumed epoch: 2, iter: 6" in output
+    assert "teacher_1 is already finished" in output and "round_1: resuming" in output
+    assert any("resumed epoch: 2, iter: 6" in log.read_text() for log in moved.glob("round_1/*/*.log"))
     assert [stage["steps"] for stage in read(moved, "summary.json")["stages"]] == [9, 9]
 
 

@@ -57,6 +57,14 @@ def test_the_run_folder_tells_the_story(finished, shapes):
         assert torch.load(checkpoint, weights_only=True)["state_dict"]
 
 
+def test_the_stack_speaks_in_the_stage_logs_alone(finished):
+    _, run, output = finished
+    log = next(run.glob("round_1/*/*.log")).read_text()
+    for chatter in ("Iter(train)", "Loads checkpoint by", "will be deprecated", "Checkpoints will be saved"):
+        assert chatter not in output
+    assert "Iter(train)" in log and "Loads checkpoint by" in log and "The run will take about" in output
+
+
 def test_folds_rotate_and_the_baseline_matches(finished):
     run = finished[1]
     trained = {stage: names(run, stage, "inputs/labeled.json") for stage in STAGES}
@@ -185,7 +193,9 @@ def test_check_rehearses_prints_the_plan_and_writes_nothing(shapes, tmp_path, ca
     mmssl("check", write_learner(tmp_path, shapes, num_teachers=2, round_steps=7))
     output = capsys.readouterr().out
     lines = [line.split() for line in output.splitlines()]
-    assert ["teacher_2", "12", "-", "60"] in lines and ["round_1", "12", "up", "to", "24", "7"] in lines
+    rows = [line[:-1] for line in lines]
+    assert ["teacher_2", "12", "-", "60"] in rows and ["round_1", "12", "up", "to", "24", "7"] in rows
+    assert "The run will take about" in output
     assert "YOLOv5Head gets no gradient" in output and "teacher_1: labels the pool; on: layout" in output
     assert not (tmp_path / "run").exists()
 

@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 from miniature import mmssl, read
-from shapes import CLASSES
+from shapes import CLASSES, write_detector
 
 from mmssl import api
 from mmssl.errors import MmsslError
@@ -96,3 +96,13 @@ def test_fit_learns_and_goes_on_with_its_own_config(shapes, tmp_path):
     mmssl("train", tmp_path / "fit.py")
     assert (tmp_path / "teacher_1/weights.pth").stat().st_mtime_ns == written
     assert (tmp_path / "fit.py").read_text().startswith("# Written by")
+
+
+def test_a_users_own_detector_takes_the_folders_data_and_classes(shapes, tmp_path):
+    model = write_detector(tmp_path / "mine.py", tmp_path / "absent")
+    two = read_annotations(shapes / "labeled.json", shapes / "labeled", ("blue", "red"))
+    write_set(tmp_path / "set", two, "voc")
+    options = {"train_cfg": dict(teachers=[{}], num_rounds=0, baseline=False)}
+    summary = api.fit(tmp_path / "set", shapes / "pool", tmp_path / "run", model=model, options=options)
+    assert summary.classes == ["blue", "red"] and summary.stages[0].steps == 60 and summary.best.scores.mAP > 0.3
+    assert summary.data.labeled + summary.data.holdout == 16 and summary.data.test is None
