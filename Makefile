@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 CLASSIC ?= .venv-classic
+TOOLS ?= .venv-labelling-tools
 BIN = $(VENV)/bin
 # Two workers with a thread each finish sooner than one with two.
 PYTEST = OMP_NUM_THREADS=1 $(1)/bin/python -m pytest -q -n 2 --dist worksteal
@@ -8,7 +9,7 @@ PYTEST = OMP_NUM_THREADS=1 $(1)/bin/python -m pytest -q -n 2 --dist worksteal
 ALBUMENTATIONS = $(1)/bin/python -m pip install -q scikit-image scikit-learn \
 	&& $(1)/bin/python -m pip install -q --no-deps albumentations==1.3.1 qudida
 
-.PHONY: install demo test lint test-classic test-zoo bench
+.PHONY: install demo test lint test-classic test-zoo test-labelling-tools bench
 
 install: $(VENV)/.installed
 
@@ -58,6 +59,15 @@ test-classic: $(CLASSIC)/.developing
 test-zoo: $(VENV)/.developing $(CLASSIC)/.developing
 	MMSSL_ZOO=1 $(call PYTEST,$(CLASSIC)) tests/zoo
 	MMSSL_ZOO=1 $(call PYTEST,$(VENV)) tests/zoo
+
+# The libraries behind CVAT and Label Studio, apart from the stack, whose OpenCV and NumPy they would replace.
+$(TOOLS)/.installed:
+	$(PYTHON) -m venv $(TOOLS)
+	$(TOOLS)/bin/python -m pip install -q datumaro label-studio-sdk
+	touch $@
+
+test-labelling-tools: $(VENV)/.developing $(TOOLS)/.installed
+	MMSSL_LABELLING_TOOLS=$(abspath $(TOOLS)) $(BIN)/python -m pytest -q tests/labelling_tools
 
 bench: $(VENV)/.developing
 	$(BIN)/python -m benchmarks $(ARGS)
