@@ -38,7 +38,7 @@ class Timeline:
         self.prior = sum(estimates.values()) / 10 + 1
         self.end: float | None = None  # of the job, as its task foresees it
         if display:
-            self.bar = display.add_task("", total=1, left="")
+            self.bar = display.add_task("", total=1, left=clock(sum(estimates.values())))
 
     def begin(self, job: str) -> None:
         """The jobs that were to come before it have been done by another launch, or were not needed."""
@@ -50,7 +50,7 @@ class Timeline:
             for name in list(self.waiting)[: list(self.waiting).index(job) + 1]:
                 self.estimate = self.waiting.pop(name)
         self.job, self.job_start, self.end = job, now, None
-        self.draw("")
+        self.draw(job)
 
     def left(self) -> float:
         now = time.monotonic()
@@ -63,11 +63,11 @@ class Timeline:
             )
         return own - spent + slowness * sum(self.waiting.values())
 
-    def draw(self, count: str) -> None:
+    def draw(self, text: str) -> None:
         if self.display:
             self.drawn, left = time.monotonic(), self.left()
             done = (self.drawn - self.start) / (self.drawn - self.start + left + 1e-9)
-            self.display.update(self.bar, description=self.job + count, completed=done, left=clock(left), refresh=True)
+            self.display.update(self.bar, description=text, completed=done, left=clock(left), refresh=True)
 
 
 @contextmanager
@@ -114,7 +114,7 @@ class Progress:
             timeline.end = self.counted + self._left(self.counted)
         if timeline and timeline.display:
             if now - timeline.drawn >= 0.2:
-                timeline.draw(f", {self.task.lower()} {self.done + count:,}/{self.total:,}")
+                timeline.draw(self._within(timeline, self.done + count))
         elif not self.done:
             self.shown = now
         elif now - self.shown >= (60 if timeline else 15):
@@ -124,12 +124,14 @@ class Progress:
         if count and self.done == self.total and now - self.start >= 2 and not timeline:
             self._show(now)
 
+    def _within(self, timeline: Timeline, done: int) -> str:
+        return f"{timeline.job.partition(':')[0]}: {self.task.lower()} {done:,}/{self.total:,}"
+
     def _left(self, at: float) -> float:
         return (at - self.start) * (self.total / self.done - 1)
 
     def _show(self, at: float) -> None:
         if _timeline:
-            count = f"{self.task.lower()} {self.done:,}/{self.total:,}"
-            say(f"{_timeline.job}, {count}; {clock(_timeline.left())} left for the run.")
+            say(f"{self._within(_timeline, self.done)}; {clock(_timeline.left())} left for the run.")
         else:
             say(f"{self.task} [{self.done}/{self.total}]  eta: {clock(self._left(at))}")

@@ -36,7 +36,7 @@ def slow_run(monkeypatch):
 def test_a_run_logs_once_a_minute_and_learns_its_speed(monkeypatch):
     monkeypatch.setattr(progress, "say", (lines := []).append)
     assert 100 + 1050 < slow_run(monkeypatch) < 100 + 2000
-    assert len(lines) == 1 and lines[0].startswith("[first], step 30/100; 0:") and "left for the run" in lines[0]
+    assert len(lines) == 1 and lines[0].startswith("[first]: step 30/100; 0:") and "left for the run" in lines[0]
 
 
 def test_a_terminal_gets_one_display_instead(monkeypatch):
@@ -44,7 +44,7 @@ def test_a_terminal_gets_one_display_instead(monkeypatch):
     monkeypatch.setattr("sys.stdout", screen := type("Terminal", (io.StringIO,), dict(isatty=lambda _: True))())
     monkeypatch.setenv("TERM", "xterm")
     left = progress.clock(slow_run(monkeypatch))
-    assert not lines and "[first], step 50/100" in screen.getvalue() and f"{left} left" in screen.getvalue()
+    assert not lines and "[first]: step 50/100" in screen.getvalue() and f"{left} left" in screen.getvalue()
     assert screen.getvalue().count("\n") <= 1
 
 

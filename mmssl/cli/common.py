@@ -37,11 +37,20 @@ def config_options(args: argparse.Namespace) -> dict[str, Any]:
     return parsed.options
 
 
-def load(args: argparse.Namespace, path: str | None = None) -> Config:
+def start_stack() -> None:
     from mmssl.compat.stack import check_stack, settle_stack
 
     check_stack()
     settle_stack()
+    from mmengine.logging import MMLogger
+
+    from mmssl.compat.console import hide_chatter
+
+    hide_chatter(MMLogger.get_current_instance())
+
+
+def load(args: argparse.Namespace, path: str | None = None) -> Config:
+    start_stack()
     from mmssl.mmconfig.loading import load_config
 
     os.environ.setdefault("LOCAL_RANK", str(getattr(args, "local_rank", 0)))

@@ -2,7 +2,7 @@
 
 import argparse
 
-from mmssl.cli.common import add_config_options, config_options
+from mmssl.cli.common import add_config_options, config_options, start_stack
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,15 +21,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from mmssl.compat.stack import check_stack, settle_stack
-
-    check_stack()
-    settle_stack()
+    start_stack()
     from mmssl import api
 
     sets = args.labeled, args.unlabeled, args.work_dir, args.val, args.test
     arguments = *sets, args.model, config_options(args), args.minutes, args.earlier
     if args.check:
-        print(*api.check(api.write_config(*arguments)), sep="\n")
+        for line in api.check(api.write_config(*arguments)):
+            print(line, flush=True)
     else:
         api.fit(*arguments)

@@ -15,14 +15,25 @@ from mmengine.logging import MMLogger
 
 from mmssl.progress import OURS
 
-# Optimiser constructors list every parameter, and the warnings here are about the stack's own code.
+# Optimiser constructors list every parameter, and the warnings here are about the stack's own code, or about
+# pretrained tensors that a model has no use for.
 _CHATTER = re.compile(
     r"^paramwise_options|is skipped since its requires_grad|deprecated|Failed to search registry|prefix is not set"
+    r"|^The current default scope|do not match exactly(?![\s\S]*(size mismatch|missing keys))"
 )
 
 
-def is_chatter(record: logging.LogRecord) -> bool:
+def _is_chatter(record: logging.LogRecord) -> bool:
     return not hasattr(record, OURS) and bool(_CHATTER.search(record.getMessage()))
+
+
+def _consoles(logger: MMLogger) -> list[logging.StreamHandler]:
+    return [handler for handler in logger.handlers if type(handler) is logging.StreamHandler]
+
+
+def hide_chatter(logger: MMLogger) -> None:
+    for handler in _consoles(logger):
+        handler.addFilter(lambda record: not _is_chatter(record))
 
 
 class _Printed(io.TextIOBase):
@@ -47,7 +58,7 @@ def quiet_console(warned: set[str], prints: bool = False) -> Iterator[None]:
     def shown(record: logging.LogRecord) -> bool:
         if hasattr(record, OURS) or record.levelno > logging.WARNING:
             return True
-        if record.levelno < logging.WARNING or is_chatter(record):
+        if record.levelno < logging.WARNING or _is_chatter(record):
             return False
         first, *others = record.getMessage().strip().splitlines() or [""]
         if first not in warned:
@@ -60,12 +71,11 @@ def quiet_console(warned: set[str], prints: bool = False) -> Iterator[None]:
 
     terminal = sys.stdout
     with ExitStack() as stack:
-        for handler in logger.handlers:
-            if type(handler) is logging.StreamHandler:
-                handler.addFilter(shown)
-                stack.callback(handler.removeFilter, shown)
-                stack.callback(setattr, handler, "stream", handler.stream)
-                handler.stream = terminal  # a display puts its own stream there
+        for handler in _consoles(logger):
+            handler.addFilter(shown)
+            stack.callback(handler.removeFilter, shown)
+            stack.callback(setattr, handler, "stream", handler.stream)
+            handler.stream = terminal  # a display puts its own stream there
         stack.enter_context(warnings.catch_warnings())
         warnings.showwarning = log
         if prints:

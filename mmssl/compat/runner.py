@@ -29,7 +29,7 @@ from torch import nn
 
 from mmssl.compat.config_files import config_text
 from mmssl.compat.config_tree import dicts_in, type_name
-from mmssl.compat.console import is_chatter
+from mmssl.compat.console import hide_chatter
 from mmssl.io.ownership import is_sealed, sealed_write
 
 
@@ -137,7 +137,7 @@ def fresh_runner(cfg: Config) -> Iterator[Runner]:
         for handler in runner.logger.handlers:
             if getattr(handler, "stream", None) is silenced:
                 handler.setStream(sys.stdout)
-                handler.addFilter(lambda record: not is_chatter(record))
+        hide_chatter(runner.logger)
         with quick_config_text(), patch("mmengine.evaluator.metric.collect_results", _collect_results):
             yield runner
     finally:

@@ -20,6 +20,7 @@ DEFAULT_VIEWS = dict(sizes=[0.5, 0.71, 1.0, 1.41, 2.0], size_weights=[1, 2, 3, 2
 # A run that continues another leaves out the smallest and the largest, which take over half of the time.
 CYCLE_VIEWS = dict(sizes=[0.71, 1.0, 1.41], size_weights=[2, 3, 2], focus=True)
 SCORE_FLOOR = 0.01
+REVIEW_IMAGES = 100
 
 
 class Outside(msgspec.Struct):
@@ -48,7 +49,7 @@ class LabelingOptions(msgspec.Struct):
     outside: list[Any] = []
     screen: bool = True
     batch_size: Count = 8
-    review_images: Count = 100
+    review_images: Count = REVIEW_IMAGES
 
     @staticmethod
     def of(settings: dict[str, Any] | None, default_views: dict[str, Any] = DEFAULT_VIEWS) -> LabelingOptions:

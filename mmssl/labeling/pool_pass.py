@@ -14,6 +14,7 @@ from mmssl.io.known import KnownImages
 from mmssl.io.records import Annotations, Id, LabeledImage
 from mmssl.io.run_records import ClassStats, LabelStats, Screening, Skipped
 from mmssl.labeling.ensemble import IN_USE, Ensemble, ImagePredictions
+from mmssl.labeling.options import REVIEW_IMAGES
 from mmssl.labeling.store import PredictionStore, StoredVotes
 from mmssl.ranks import on_first_rank
 from mmssl.selection.calibration import Calibration
@@ -50,7 +51,7 @@ class PoolPass:
     votes: Sequence[StoredVotes] = ()
     in_use: KnownImages | None = None
     screen: bool = True
-    review_images: int = 0
+    review_images: int = REVIEW_IMAGES
 
     def run(self) -> LabelingResult:
         size, final = len(self.store.pool), self.store.num_views

@@ -18,7 +18,7 @@ from mmssl.run.rehearsal import rehearse
 from mmssl.run.setup import RunSetup
 
 GUESTS_SHARE, LABELING_SHARE = 0.3, 0.35  # the most of the time that goes to training other teachers, and to the pool
-FEWEST_POOL_IMAGES, FEWEST_STEPS = 50, 20
+FEWEST_POOL_IMAGES, FEWEST_STEPS = 50, 50  # a teacher of fewer steps may give no label at all
 
 
 def fit_into(cfg: Config, minutes: float) -> tuple[float, dict[str, Any]]:

@@ -61,7 +61,7 @@ class Estimate:
 
     def __str__(self) -> str:
         disk = f"{self.disk / 1e9:.1f} GB" if self.disk >= 1e9 else f"{self.disk / 1e6:.0f} MB"
-        return f"The run will take about {in_words(self.seconds)}, and {disk} of disk."
+        return f"The run will take about {in_words(self.seconds)}, and up to {disk} of disk."
 
 
 def in_words(seconds: float) -> str:
@@ -115,9 +115,8 @@ def estimate(setup: RunSetup, stages: Sequence[Stage], paces: Paces, ranks: int)
             disk += kept_images(setup, stage) * (_HASH + 2 * _LABELS) + _review_bytes(setup, stage)
     last = pace(stages[-1]) if stages else Pace()
     tested = len(data.test.images) if data.test else 0
-    # A stage's checkpoint is gone by the time that its weights become best.pth.
-    best = last.weights * (1 + setup.options.baseline)
-    disk += best + max((pace(stage).checkpoint for stage in stages), default=0) + 2 * tested * _RESULTS + _REPORT
+    # The last checkpoint is gone by the time that the baseline has its own best.pth.
+    disk += last.weights + max(last.checkpoint, last.weights * setup.options.baseline) + 2 * tested * _RESULTS + _REPORT
     return Estimate(costs, 2 * tested * last.scoring / ranks, disk)
 
 

@@ -52,9 +52,8 @@ def rehearse(setup: RunSetup, stages: Sequence[Stage], paces: Paces) -> Iterator
 
     A finished teacher that has yet to label does only that. `paces` gets how long all this took.
     """
-    waiting = on_first_rank(lambda: [one for stage in stages if has_to_label(setup, stage) for one in stage.teachers])
     kinds: dict[object, Stage] = {}
-    for stage in [*stages, *waiting]:
+    for stage in [*stages, *on_first_rank(lambda: _waiting_teachers(setup, stages))]:
         kinds.setdefault(kind_of(setup, stage), stage)
     # Several nodes share only the work folder.
     parent = setup.folder.path if get_world_size() > 1 else None
@@ -66,6 +65,17 @@ def rehearse(setup: RunSetup, stages: Sequence[Stage], paces: Paces) -> Iterator
         gather(None)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _waiting_teachers(setup: RunSetup, stages: Sequence[Stage]) -> list[Stage]:
+    teachers = [teacher for stage in stages if has_to_label(setup, stage) for teacher in stage.teachers]
+    return [one for one in teachers if setup.spec(one).cfg is None or setup.folder.find_weights(one)]
+
+
+def _pupil(setup: RunSetup, stage: Stage) -> Stage | None:
+    """The first round that a stage of this kind labels for."""
+    kind = None if stage.twin else kind_of(setup, stage)
+    return next((other for other in setup.plan if any(kind_of(setup, one) == kind for one in other.teachers)), None)
 
 
 def _rehearse(setup: RunSetup, stage: Stage, scratch: Path, pace: Pace, finished: bool) -> Iterator[str]:
@@ -86,7 +96,7 @@ def _rehearse(setup: RunSetup, stage: Stage, scratch: Path, pace: Pace, finished
         score(scoring, found, setup.data.ious)
     pace.scoring = min(laps, default=0)
     pace.weights = on_first_rank(lambda: os.path.getsize(spec.checkpoint) if spec.cfg and spec.checkpoint else 0)
-    if setup.pool and (pupil := next((other for other in setup.plan if stage in other.teachers), None)):
+    if setup.pool and (pupil := _pupil(setup, stage)):
         with _trying(stage, "labelling"):
             speedups = _predict(setup, pupil, spec, pace)
         known = len(set(spec.labels_in(setup.classes).tolist()) - {-1})

@@ -29,7 +29,7 @@ def test_the_estimate_follows_the_plan(shapes, tmp_path):
     steps, labelled, scored = 2 * 60 + 4 * 30, (2 + 1) * (24 + 16), 6 * 16 + 2 * 16
     whole = seconds_of(config)
     assert whole.seconds == steps + 2 * labelled + scored / 2
-    assert str(whole) == "The run will take about 9 minutes, and 8.0 GB of disk."
+    assert str(whole) == "The run will take about 9 minutes, and up to 8.0 GB of disk."
     assert seconds_of(config, ranks=2).seconds == steps + labelled + scored / 4
 
 
@@ -46,6 +46,7 @@ def test_a_feature_cache_misses_as_often_as_a_simulated_one(samples, room):
 def test_minutes_set_the_length_once(shapes, tmp_path, monkeypatch):
     monkeypatch.setattr(budget, "rehearse", lambda setup, stages, paces: paces.update(paces_of(setup)) or ())
     monkeypatch.setattr(budget, "FEWEST_POOL_IMAGES", 5)
+    monkeypatch.setattr(budget, "FEWEST_STEPS", 20)
     model = write_learner(tmp_path, shapes, teachers=[{}, str(tmp_path / "detector.py")], num_teachers=None)
 
     def written(minutes):

@@ -5,7 +5,7 @@ import json
 import av
 import pytest
 from miniature import mmssl
-from shapes import CLASSES, draw, write_learner
+from shapes import CLASSES, draw, write_detector, write_learner
 
 from mmssl.io.annotations import read_annotations
 from mmssl.io.export import write_set
@@ -44,6 +44,13 @@ def test_a_run_on_voc_sets_and_videos(learnt, capsys):
     on_val = "--cfg-options", "test_dataloader.dataset.ann_file=voc_val"
     mmssl("test", learnt / "detector.py", best, "--work-dir", learnt / "tested", *on_val)
     assert f"{stages[0]['scores']['mAP']:.4f}" in capsys.readouterr().out
+
+
+def test_the_hook_takes_frames_at_its_own_rate(shapes, tmp_path):
+    save_clip(tmp_path / "clip.mp4", range(6))
+    hook = dict(type="mmssl.RPGHook", unlabeled=str(tmp_path / "clip.mp4"), video_fps=2, sizes=1.0)
+    mmssl("train", write_detector(tmp_path / "plain.py", shapes, f"custom_hooks = [{hook!r}]"), "--work-dir", tmp_path)
+    assert len(read_annotations(tmp_path / "pseudo_labels.json").images) > 3
 
 
 def test_label_writes_a_set_and_predict_names_frames(learnt):
