@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -26,6 +26,7 @@ from mmssl.plan import TeacherEntry
 from mmssl.teachers.base import Frame, Limits, Teacher, TeacherSpec, View
 from mmssl.teachers.opening import find_teacher, open_teacher
 
+BATCH_SIZE = 8
 _GIVE_CONFIG = "Give the config that it was trained with, as --config CONFIG or, in Python, as config=."
 
 
@@ -70,12 +71,12 @@ class Detector:
         An array is height x width x 3 BGR bytes, as `cv2.imread` gives them.
         """
         with self.frame(image) as frame:
-            return self.confident(self.detect(frame), confidence)
+            return self.confident(self.detect([frame])[0][0], confidence)
 
-    def detect(self, frame: Frame) -> Detections:
-        """Every box that the detector gives at its test size."""
-        self._teacher = self._teacher or open_teacher(self.spec, Limits(), frame)
-        return self._teacher.predict([frame], [View()])[0][0]
+    def detect(self, frames: Sequence[Frame]) -> Sequence[Sequence[Detections]]:
+        """Every box that the detector gives, as `Teacher.predict` returns them for the one view at the test size."""
+        self._teacher = self._teacher or open_teacher(self.spec, Limits(), frames[0], BATCH_SIZE)
+        return self._teacher.predict(frames, [View()])
 
     def confident(self, found: Detections, confidence: float | None = None) -> Detections:
         return found[found.scores >= (np.array(self.confidences)[found.labels] if confidence is None else confidence)]

@@ -10,6 +10,7 @@ from torchvision import ops
 
 from mmssl.deploy.preprocessing import check_steps, network_input, shape_of
 from mmssl.errors import MmsslError
+from mmssl.models.dense import Decoder, has_plain_nms
 
 _HEADS = ("CSPHead", "YOLOv5Head", "YOLOv8Head", "RTMDetHead", "RTMDetSepBNHead")
 
@@ -40,25 +41,21 @@ class DetectorGraph(nn.Module):
                 "For others, use MMDeploy."
             )
         self.model, self.steps, self.settings = model, steps, model.bbox_head.test_cfg
-        nms = self.settings.nms
-        if nms.get("type", "nms") != "nms" or set(nms) - {"type", "iou_threshold", "class_agnostic", "_scope_"}:
-            raise MmsslError(f"Only plain NMS can be exported, but test_cfg.nms is {dict(nms)}.")
+        if not has_plain_nms(self.settings):
+            raise MmsslError(f"Only plain NMS can be exported, but test_cfg.nms is {dict(self.settings.nms)}.")
         check_steps(steps)
-        # MMDetection's RTMDet limits each level's candidates, clips before NMS and knows of no padding in front.
-        self.of_mmyolo = hasattr(head, "head_module")
+        self.decoder = Decoder(model.bbox_head)
         self.floor = float(self.settings.get("score_thr", 0))
 
     def forward(self, image: Tensor, floor: Tensor) -> tuple[Tensor, ...]:
         """The boxes that score above `floor`, their scores and labels, and what the network was shown."""
         batch, canvas = network_input(image, self.steps, self.model.data_preprocessor)
-        levels = self._decoded(self.model.bbox_head(self.model.extract_feat(batch)))
-        if self.of_mmyolo:
-            boxes, scores, labels = self._candidates(*map(torch.cat, zip(*levels)))
-            if "pad_param" in self.steps[-1].meta_keys:
-                boxes = boxes - _corners(canvas.offset)
-        else:
-            boxes, scores, labels = map(torch.cat, zip(*(self._candidates(*level) for level in levels)))
+        maps = self.model.bbox_head(self.model.extract_feat(batch))
+        boxes, scores, labels = (own[0] for own in self.decoder.candidates(maps, self.decoder.priors(maps), _most)[:3])
+        if not self.decoder.of_mmyolo:  # MMDetection's RTMDet clips before NMS, and knows of no padding in front
             boxes = _clipped(boxes, canvas.size)
+        elif "pad_param" in self.steps[-1].meta_keys:
+            boxes = boxes - _corners(canvas.offset)
         boxes = boxes / _corners(canvas.zoom)
         if (least := self.settings.get("min_bbox_size", -1)) >= 0:
             scores = torch.where(_shorter_side(boxes) > least, scores, -torch.ones_like(scores))
@@ -66,34 +63,6 @@ class DetectorGraph(nn.Module):
         boxes = _clipped(boxes, shape_of(image))
         kept = kept[_shorter_side(boxes)[kept] > 0]
         return boxes[kept], scores[kept], labels[kept], batch
-
-    def _decoded(self, maps: tuple[list[Tensor], ...]) -> list[tuple[Tensor, Tensor]]:
-        """Each level's boxes, and their scores for every class."""
-        head, levels = self.model.bbox_head, []
-        priors = head.prior_generator.grid_priors([level.shape[2:] for level in maps[0]], device="cpu")
-        for own, (stride, _), *outputs in zip(priors, head.prior_generator.strides, *maps):
-            logits, shapes, *objectness = (
-                output.permute(0, 2, 3, 1).reshape(-1, width)
-                for output, width in zip(outputs, (head.num_classes, 4, 1))
-            )
-            strides = [torch.tensor([float(stride)])] * self.of_mmyolo
-            scores = logits.sigmoid() * objectness[0].sigmoid() if objectness else logits.sigmoid()
-            levels.append((head.bbox_coder.decode(own[None], shapes[None], *strides)[0], scores))
-        return levels
-
-    def _candidates(self, boxes: Tensor, scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        if self.settings.get("multi_label", True) or not self.of_mmyolo:
-            count = self.model.bbox_head.num_classes
-            scores, places = self._best(scores.reshape(-1))
-            rows = torch.div(places, count, rounding_mode="trunc")
-            return boxes[rows], scores, places - rows * count
-        scores, labels = scores.max(1)
-        scores, rows = self._best(scores)
-        return boxes[rows], scores, labels[rows]
-
-    def _best(self, scores: Tensor) -> tuple[Tensor, Tensor]:
-        most = torch.tensor([self.settings.get("nms_pre", 100_000)], dtype=torch.float64)
-        return scores.topk(torch.minimum(shape_of(scores), most).long()[0])
 
     def _suppress(self, boxes: Tensor, scores: Tensor, labels: Tensor, floor: Tensor) -> Tensor:
         nms, corner = self.settings.nms, boxes[:, :2]
@@ -103,6 +72,10 @@ class DetectorGraph(nn.Module):
             boxes = boxes + labels[:, None].float() * (counted.max() - counted.min() + 1)
         limits = torch.tensor([self.settings.max_per_img]), torch.tensor([float(nms.iou_threshold)]), floor
         return _Suppress.apply(boxes[None], scores[None, None], *limits)[:, 2]
+
+
+def _most(scores: Tensor, limit: int) -> Tensor:
+    return torch.minimum(shape_of(scores)[1:], torch.tensor([limit], dtype=torch.float64)).long()[0]
 
 
 def _corners(pair: Tensor) -> Tensor:

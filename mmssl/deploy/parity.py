@@ -16,8 +16,8 @@ from torch import nn
 
 from mmssl.errors import MmsslError
 from mmssl.io.records import Detections
-from mmssl.teachers.mmdet import detections_of
 from mmssl.teachers.resize import Input
+from mmssl.teachers.speedups import detections_of
 
 GREY_LEVELS, SCORE_ERROR, BOX_ERROR = 2.01, 0.01, 0.002  # the last is a share of the image's long side
 COMPARED, AGREEING = 50, 0.9  # rounding may tip NMS the other way for a few

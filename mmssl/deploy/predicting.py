@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Iterator, Sequence
+from itertools import chain, pairwise
 from pathlib import Path
 
-from mmssl.deploy.detector import Detector
+from mmssl.deploy.detector import BATCH_SIZE, Detector
 from mmssl.deploy.drawing import claim_drawings, draw
 from mmssl.errors import MmsslError
 from mmssl.frames import Frames
-from mmssl.io.images import UnreadableImage
+from mmssl.io.images import UnreadableImage, read_image
 from mmssl.io.ownership import claim_output
 from mmssl.io.pool import has_own_ids, iter_pool
 from mmssl.io.records import Detections, Id, PoolImage
 from mmssl.io.results import write_results
 from mmssl.progress import Progress, say
+from mmssl.teachers.base import Frame
+from mmssl.teachers.host import worked_ahead
 from mmssl.teachers.opening import first_frame
 
 
@@ -41,19 +44,28 @@ def _predict(detector: Detector, images: list[PoolImage], named: bool, out: Path
     first_frame(paths)  # raises if none can be read
     progress, skipped = Progress("Predicting", len(images)), list[Id]()
 
+    def read(number: int) -> Frame | UnreadableImage:
+        try:
+            return Frame(paths[number], read_image(paths[number], upright=detector.upright))
+        except UnreadableImage as error:
+            return error
+
+    def queued() -> Iterator[list[tuple[int, Frame, Sequence[Detections]]]]:
+        for chunk in worked_ahead(read, range(len(images)), BATCH_SIZE):
+            frames = {number: frame for number, frame in chunk if isinstance(frame, Frame)}
+            for number, error in chunk:
+                if number not in frames:
+                    say(f"Skipped an image. {error}")
+                    skipped.append(images[number].id)
+            yield list(zip(frames, frames.values(), detector.detect([*frames.values()]))) if frames else []
+            progress.advance(len(chunk))
+
     def results() -> Iterator[tuple[Id, Detections, str | None]]:
-        for number, image in enumerate(images):
-            try:
-                with detector.frame(image.path) as frame:
-                    found = detector.detect(frame)
-            except UnreadableImage as error:
-                say(f"Skipped an image. {error}")
-                skipped.append(image.id)
-            else:
+        for chunk, _ in pairwise(chain(queued(), [None])):  # a chunk is read once the next has been queued
+            for number, frame, (found,) in chunk or ():
                 if files:
                     draw(files[number], frame.pixels, detector.confident(found), detector.classes)
-                yield image.id, found, image.file_name if named else None
-            progress.advance(1)
+                yield images[number].id, found, images[number].file_name if named else None
 
     write_results(out, results(), detector.category_ids)
     drawn = f", and drew the confident ones in {drawings}" * bool(drawings)

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from mmssl.errors import MmsslError
+from mmssl.models.dense import normalised
 
 
 @dataclass(frozen=True)
@@ -134,11 +135,7 @@ def network_input(image: Tensor, steps: list[Any], preprocessor: nn.Module) -> t
     for step in steps:
         if apply := _STEPS.get(type(step).__name__):
             canvas = apply(canvas, step)
-    batch = canvas.pixels.float().permute(2, 0, 1)[None]
-    if not preprocessor._channel_conversion:  # the pipeline's own order is BGR
-        batch = batch.index_select(1, torch.tensor([2, 1, 0]))
-    if preprocessor._enable_normalize:
-        batch = (batch - preprocessor.mean) / preprocessor.std
+    batch = normalised(canvas.pixels.permute(2, 0, 1)[None], preprocessor, bgr=False)
     spare = (_rounded_up(canvas.size, preprocessor.pad_size_divisor) - canvas.size).long()
     return nn.functional.pad(batch, (0, spare[1], 0, spare[0]), value=float(preprocessor.pad_value)), canvas
 

@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from mmssl.fusion.dispute import dispute
 from mmssl.fusion.focus import focused
 from mmssl.io.images import UnreadableImage, read_image
 from mmssl.io.known import KnownImages, read_thumbnail, thumbnail
 from mmssl.io.records import Detections, PoolImage
+from mmssl.labeling.grouping import ShapeGroups
 from mmssl.labeling.segments import Seen, TeacherStore
 from mmssl.teachers.base import Frame, Teacher, View
+from mmssl.teachers.host import thread_count, worked_ahead
 
 Fusion = Callable[[Sequence[Detections], Sequence[float]], Detections]
 IN_USE = "a copy of a labelled, hold-out or test image"
@@ -55,12 +56,14 @@ class ImagePredictions:
     """What is known about one image. `skipped` says why it has no detections.
 
     `passes` has the teachers' own labels, by index into the ensemble's passes, and `fresh` those not stored yet.
+    `queued` has passes that a device may still be working on.
     """
 
     image: PoolImage
     key: int = 0
     passes: dict[int, Detections] = field(default_factory=dict)
     fresh: list[int] = field(default_factory=list)
+    queued: list[tuple[Sequence[int], Sequence[Detections]]] = field(default_factory=list)
     others: list[tuple[Detections, float]] = field(default_factory=list)  # further sources, with their weights
     size_wh: tuple[int, int] = (0, 0)
     thumbnail: np.ndarray | None = None
@@ -113,21 +116,25 @@ class Ensemble:
     ) -> Iterator[ImagePredictions]:
         """Complete each image's first `views_done` passes and fuse them, in order.
 
-        While the models work on one chunk, threads decode the next and fuse the last.
+        This thread only gives the device its work. Others decode the next chunk, and await and fuse the last.
         """
-        with ThreadPoolExecutor(min(8, torch.get_num_threads() + 1)) as threads:
+        groups = ShapeGroups[ImagePredictions](self.chunk_size // 2)
+        order, fusing = deque[ImagePredictions](), dict[int, Future[ImagePredictions]]()
 
-            def started() -> Iterator[tuple[list[ImagePredictions], Iterator[Frame | None]]]:
-                for chunk in _chunks(images, self.chunk_size):
-                    yield chunk, threads.map(lambda image: self._admit(image, views_done, in_use), chunk)
-                yield [], iter(())
+        def finished() -> Iterator[ImagePredictions]:
+            while order and id(order[0]) in fusing:
+                yield fusing.pop(id(order.popleft())).result()
 
-            fusing: Iterator[ImagePredictions] = iter(())
-            for (chunk, decoding), _ in pairwise(started()):
-                self._predict([(image, frame) for image, frame in zip(chunk, decoding) if frame], views_done)
-                yield from fusing
-                fusing = threads.map(self._conclude, chunk)
-            yield from fusing
+        decoded = worked_ahead(lambda image: self._admit(image, views_done, in_use), images, self.chunk_size)
+        with ThreadPoolExecutor(thread_count()) as threads:
+            for chunk in chain(decoded, [[]]):
+                ready = groups.exchange([(image, frame) for image, frame in chunk if frame]) if chunk else groups.rest()
+                self._predict(ready, views_done)
+                yield from finished()
+                order.extend(image for image, _ in chunk)
+                for image in [image for image, frame in chunk if not frame] + [image for image, _ in ready]:
+                    fusing[id(image)] = threads.submit(self._conclude, image)
+            yield from finished()
 
     def _admit(self, image: ImagePredictions, views_done: int, in_use: KnownImages | None) -> Frame | None:
         """Decide whether the image is skipped, and decode it if a pass is missing."""
@@ -154,8 +161,7 @@ class Ensemble:
             for missing, group in waiting.items():
                 found = voter.teacher.predict([frame for _, frame in group], [self.passes[i].view for i in missing])
                 for (image, _), views in zip(group, found):
-                    image.passes.update(zip(missing, views))
-                    image.fresh += missing
+                    image.queued.append((missing, views))
 
     @cached_property
     def known(self) -> np.ndarray:
@@ -202,6 +208,10 @@ class Ensemble:
         return found[0] if len(found) == 1 else self.fusion(found, weights)
 
     def _conclude(self, image: ImagePredictions) -> ImagePredictions:
+        for indices, views in image.queued:
+            image.passes.update(zip(indices, views))
+            image.fresh += indices
+        image.queued = []
         if not image.skipped:
             image.fused, sources = self.fuse(image, self.focus)
             if len(sources) > 1:
@@ -219,9 +229,3 @@ def _contradiction(image: ImagePredictions) -> str:
     except (TypeError, ValueError):
         return ""
     return "{}: its record says {}x{}, but the image is {}x{}.".format(image.image.path, *stated, *image.size_wh)
-
-
-def _chunks(items: Iterable[ImagePredictions], size: int) -> Iterator[list[ImagePredictions]]:
-    iterator = iter(items)
-    while chunk := [item for _, item in zip(range(size), iterator)]:
-        yield chunk

@@ -81,10 +81,30 @@ def tuned_features(detector: nn.Module, tuning: Tuning) -> Iterator[None]:
         yield
 
 
-@contextmanager
-def varying_shapes() -> Iterator[None]:
+def converted_weights(detector: nn.Module, tuning: Tuning) -> nn.Module:
+    """A copy that can only predict under `tuning`, with its weights as each pass would otherwise convert them."""
+    converted = copy.deepcopy(detector)
+    dtype = half_type(next(converted.parameters()).device.type) if tuning.precision else None
+    for name, part in converted.named_children():
+        of_features = name in ("backbone", "neck")
+        for module in part.modules():
+            if type(module) is nn.Conv2d and (tuning.layout if of_features else tuning.head_layout):
+                module.to(memory_format=torch.channels_last)
+            if dtype and of_features and isinstance(module, nn.Conv2d | nn.ConvTranspose2d | nn.Linear):
+                module.to(dtype)
+    return converted
+
+
+def varying_shapes() -> Any:
     """Suspend a config's `cudnn_benchmark`, which would time every algorithm anew for each size of image and batch."""
-    before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, False
+    return cudnn_tuning(False)
+
+
+@contextmanager
+def cudnn_tuning(wanted: bool) -> Iterator[None]:
+    """Let cuDNN time its algorithms for new shapes, unless the run is to be deterministic."""
+    before = torch.backends.cudnn.benchmark
+    torch.backends.cudnn.benchmark = wanted and not torch.backends.cudnn.deterministic
     try:
         yield
     finally:
@@ -92,11 +112,12 @@ def varying_shapes() -> Iterator[None]:
 
 
 @torch.no_grad()
-def fold_batch_norm(detector: nn.Module, probe: Tensor) -> nn.Module:
+def fold_batch_norm(detector: nn.Module, probe: Tensor, with_head: bool = False) -> nn.Module:
     """A copy of an eval-mode detector with each BatchNorm of its features merged into the convolution before it.
 
     The pairs are found by watching `probe` flow, since the order of modules misleads for BatchNorms that
     follow a concatenation. A convolution whose output is also used elsewhere is folded wrongly, so compare the result.
+    `with_head` also folds a dense `bbox_head`.
     """
     folded = copy.deepcopy(detector)
     calls: Counter[nn.Module] = Counter()
@@ -110,10 +131,12 @@ def fold_batch_norm(detector: nn.Module, probe: Tensor) -> nn.Module:
         elif id(inputs[0]) in makers and module.running_mean is not None:
             pairs.append((makers[id(inputs[0])][0], module))
 
-    kinds = nn.Conv2d, nn.BatchNorm2d, _BatchNormXd  # the last is what MMEngine reverts SyncBN to
+    kinds = nn.Conv2d, nn.BatchNorm2d, nn.SyncBatchNorm, _BatchNormXd  # the last is what MMEngine reverts SyncBN to
     names = {module: name for name, module in folded.named_modules() if type(module) in kinds}
     handles = [module.register_forward_hook(watch) for module in names]
-    folded.extract_feat(probe)
+    features = folded.extract_feat(probe)
+    if with_head:
+        folded.bbox_head(features)
     for handle in handles:
         handle.remove()
     for conv, norm in pairs:

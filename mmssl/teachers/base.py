@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
 import numpy as np
 from mmengine.config import Config
+from torch import Tensor
 
 from mmssl.errors import MmsslError
 from mmssl.io.classes import name_key
 from mmssl.io.files import listing
 from mmssl.io.records import Detections
+from mmssl.teachers.host import upload_image
 
 
 class View(NamedTuple):
@@ -27,11 +30,23 @@ class View(NamedTuple):
         return f"{self.size!r}{' mirrored' * self.flip}"
 
 
-class Frame(NamedTuple):
-    """An image file with its BGR pixels."""
-
+class _Decoded(NamedTuple):
     path: str
     pixels: np.ndarray
+
+
+class Frame(_Decoded):
+    """An image file with its BGR pixels."""
+
+    @cached_property
+    def features(self) -> dict[Hashable, list[Tensor]]:
+        """What one teacher has left for the others."""
+        return {}
+
+    @cached_property
+    def uploaded(self) -> Tensor:
+        """The one copy on the device, which all teachers and views share."""
+        return upload_image(self.pixels)
 
 
 class Limits(NamedTuple):
@@ -53,8 +68,8 @@ class Teacher(Protocol):
     resizes: bool  # whether it takes other views than `View()`
     mirrors: bool  # whether it has learnt from mirrored images
 
-    def predict(self, frames: Sequence[Frame], views: Sequence[View]) -> list[list[Detections]]:
-        """Per frame and view, detections in the frame's pixels."""
+    def predict(self, frames: Sequence[Frame], views: Sequence[View]) -> Sequence[Sequence[Detections]]:
+        """Per frame and view, detections in the frame's pixels. Reading them, in any thread, may wait for a GPU."""
 
     def zoom(self, size_wh: tuple[int, int], view: View) -> float:
         """Input pixels per image pixel."""

@@ -4,35 +4,45 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
-from contextlib import suppress
-from functools import cached_property
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from functools import cached_property, partial
+from typing import Any
 
-import numpy as np
 import torch
-from mmdet.structures import DetDataSample
-from mmdet.structures.bbox import bbox_overlaps
-from torch import nn
 
 from mmssl.io.digest import digest, file_digest
 from mmssl.io.records import Detections
 from mmssl.mmconfig.loading import scope_of
 from mmssl.mmconfig.model import portable
 from mmssl.mmconfig.pipelines import inference_leaf, trains_on_mirror_images
-from mmssl.models.agreement import LAYOUT_ERROR, PRECISION_ERROR, Trace, agreeing_tuning, close, trace
 from mmssl.models.loading import load_detector
-from mmssl.models.tuning import STOCK, Tuning, describe_speedups, fold_batch_norm, tuned_features, varying_shapes
+from mmssl.models.tuning import cudnn_tuning, tuned_features, varying_shapes
 from mmssl.teachers.base import Frame, Limits, TeacherSpec, View
+from mmssl.teachers.host import thread_count
 from mmssl.teachers.pipeline import StockPipeline
-from mmssl.teachers.resize import Input, Resizer, stock_input, view_wh
+from mmssl.teachers.resize import Input, stock_input, view_wh
+from mmssl.teachers.sharing import FrozenStages
+from mmssl.teachers.speedups import Tuned, stock_detections, tuned
+from mmssl.teachers.speedups import detections_of as detections_of
+
+_TUNED_SHAPES = 16  # cuDNN times its algorithms for seconds on each
+
+Answer = Callable[[], Detections]
 
 
-class _Tuned(NamedTuple):
-    model: nn.Module
-    tuning: Tuning
-    folded: bool
-    resizer: Resizer | None
+class _Answers(Sequence[Detections]):
+    """A frame's views. Reading one waits for the device."""
+
+    def __init__(self, answers: Sequence[Answer]) -> None:
+        self._answers = answers
+
+    def __len__(self) -> int:
+        return len(self._answers)
+
+    def __getitem__(self, index: Any) -> Any:
+        return _Answers(self._answers[index]) if isinstance(index, slice) else self._answers[index]()
 
 
 class MMDetTeacher:
@@ -46,89 +56,73 @@ class MMDetTeacher:
         self.pipeline = StockPipeline(self.cfg, self.classes, example)
         settings = portable([self.cfg.model, inference_leaf(self.cfg)["pipeline"], self.pipeline.prompts])
         self.digest = digest([file_digest(self.checkpoint), settings, limits])
+        self._tuned_shapes: set[tuple[int, ...]] = set()
 
     def zoom(self, size_wh: tuple[int, int], view: View) -> float:
         return math.sqrt(math.prod(view_wh(self.pipeline, size_wh, view)) / math.prod(size_wh))
 
     def describe(self) -> str:
-        _, tuning, folded, resizer = self._tuned
-        return describe_speedups({**tuning.describe(), "folding": folded, "our resizing": resizer is not None})
+        return self._tuned.describe()
 
-    def predict(self, frames: Sequence[Frame], views: Sequence[View]) -> list[list[Detections]]:
-        model, tuning, _, resizer = self._tuned
-        records = list(map(self.pipeline.load, frames))
-        pixels = list(map(resizer.recolour, records)) if resizer else []
-        found = []
-        with torch.no_grad(), scope_of(self.cfg), tuned_features(model, tuning), varying_shapes():
-            for view in views:
-                if resizer and view != View():
-                    inputs = [resizer.prepare(image, view) for image in pixels]
-                else:
-                    inputs = [stock_input(self.pipeline, record, view) for record in records]
-                # An enlarged view gets smaller batches, so that it needs no more memory than the test size.
-                growth = max(1, view.size**2) if isinstance(view.size, float) else 1
-                found.append(_in_batches(model, inputs, math.ceil(self.batch_size / growth)))
-        return [list(own) for own in zip(*found)]
+    def predict(self, frames: Sequence[Frame], views: Sequence[View]) -> list[Sequence[Detections]]:
+        """With batched decoding, this returns as soon as the device has been given the work."""
+        model, tuning, _, resizer, _ = self._tuned
+        records, answers = list(map(self.pipeline.load, frames)), {}
+        ours = [view for view in views if resizer and view != View()]
+        with (
+            torch.no_grad(),
+            scope_of(self.cfg),
+            tuned_features(model, tuning),
+            ThreadPoolExecutor(thread_count()) as threads,
+        ):
+            spread = threads.map if len(frames) > 1 else map
+            stock = {v: spread(partial(stock_input, self.pipeline, view=v), records) for v in views if v not in ours}
+            if resizer and ours:
+                images = list(map(resizer.upload, records, frames))
+                for view in ours:
+                    answers[view] = self._answers([resizer.prepare(image, view) for image in images], frames, view)
+            for view, inputs in stock.items():
+                answers[view] = self._answers(list(inputs), frames, view)
+        return [_Answers([answers[view][index] for view in views]) for index in range(len(frames))]
 
     @cached_property
-    def _tuned(self) -> _Tuned:
-        model, record = (
-            load_detector(self.cfg, self.checkpoint, **self.limits._asdict()),
-            self.pipeline.load(self.example),
-        )
-
-        def predict(model: nn.Module) -> Detections:
-            return _detect(model, [stock_input(self.pipeline, record, View())])[0]
-
-        def precise_enough(ours: Trace) -> bool:
-            return close(ours.features, stock.features, PRECISION_ERROR) and _finds(ours.result, stock.result)
-
+    def _tuned(self) -> Tuned:
+        model = load_detector(self.cfg, self.checkpoint, **self.limits._asdict())
         with scope_of(self.cfg), varying_shapes():
-            stock, folded, resizer = trace(model, STOCK, lambda: predict(model)), False, None
-            if stock.images is None:  # it has no features of its own to speed up
-                return _Tuned(model, STOCK, False, None)
-            # Whatever goes wrong on a faster path only rules that path out.
-            with suppress(Exception):
-                candidate = fold_batch_norm(model, stock.images)
-                ours = trace(candidate, STOCK, lambda: predict(candidate))
-                if close(ours.features, stock.features, LAYOUT_ERROR) and _finds(ours.result, stock.result):
-                    model, stock, folded = candidate, ours, True
-            with suppress(Exception), torch.no_grad():
-                candidate = Resizer.of(self.pipeline, model, record, lambda item: _detect(model, [item]))
-                resizer = candidate if self.resizes and candidate.shows_the_same(record) else None
-            return _Tuned(model, agreeing_tuning(model, lambda: predict(model), stock, precise_enough), folded, resizer)
+            return tuned(model, self.pipeline, self.pipeline.load(self.example), self.resizes)
+
+    @cached_property
+    def _frozen(self) -> FrozenStages | None:
+        model, tuning, _, resizer, _ = self._tuned
+        parts = [self.cfg.model.get("backbone"), self.cfg.model.get("data_preprocessor"), self.pipeline.settings]
+        return FrozenStages.of(model, [portable(parts), tuning.describe(), bool(resizer)])
+
+    def _answers(self, inputs: list[Input], frames: Sequence[Frame], view: View) -> dict[int, Answer]:
+        # An enlarged view gets smaller batches, so that it needs no more memory than the test size.
+        growth = max(1, view.size**2) if isinstance(view.size, float) else 1
+        batch_size, answers = math.ceil(self.batch_size / growth), dict[int, Answer]()
+        for indices, alike in _batches(inputs, batch_size):
+            shape = len(indices), *inputs[indices[0]].pixels.shape
+            # cuDNN keeps its first choice for a shape, so whether one will recur is judged from this chunk.
+            if len(indices) == batch_size and alike >= max(2, self.batch_size):
+                self._tuned_shapes |= {shape} if len(self._tuned_shapes) < _TUNED_SHAPES else set()
+            sharing = self._frozen.shared([frames[i] for i in indices], view.name) if self._frozen else nullcontext()
+            with cudnn_tuning(shape in self._tuned_shapes), sharing:
+                answers.update(zip(indices, self._queue([inputs[index] for index in indices])))
+        return answers
+
+    def _queue(self, batch: list[Input]) -> list[Answer]:
+        if batched := self._tuned.batched:
+            return [queued.detections for queued in batched.queue(batch)]
+        found = stock_detections(self._tuned.model, batch)
+        return [partial(found.__getitem__, index) for index in range(len(batch))]
 
 
-def _in_batches(model: nn.Module, inputs: list[Input], batch_size: int) -> list[Detections]:
-    """Only inputs of one shape share a batch, so that no image's result depends on another's."""
+def _batches(inputs: list[Input], size: int) -> Iterator[tuple[list[int], int]]:
+    """Indices, and how many inputs have their shape. No image is padded to another's, which would change its result."""
     by_shape = defaultdict(list)
     for index, item in enumerate(inputs):
         by_shape[item.pixels.shape].append(index)
-    found: dict[int, Detections] = {}
     for indices in by_shape.values():
-        for start in range(0, len(indices), batch_size):
-            batch = indices[start : start + batch_size]
-            found.update(zip(batch, _detect(model, [inputs[index] for index in batch])))
-    return [found[index] for index in range(len(inputs))]
-
-
-def _detect(model: nn.Module, inputs: list[Input]) -> list[Detections]:
-    batch = dict(inputs=[item.pixels for item in inputs], data_samples=[item.sample for item in inputs])
-    return [item.to_original(detections_of(result)) for item, result in zip(inputs, model.test_step(batch))]
-
-
-def detections_of(result: DetDataSample) -> Detections:
-    found = result.pred_instances
-    boxes, scores, labels = (
-        values.cpu().numpy() for values in (found.bboxes.float(), found.scores.float(), found.labels)
-    )
-    finite = np.isfinite(boxes).all(1) & np.isfinite(scores)  # sizes decoded with exp() can overflow
-    return Detections(boxes, scores, labels.astype(np.int64))[finite]
-
-
-def _finds(ours: Detections, stock: Detections) -> bool:
-    """Whether the confident boxes of `stock` are among ours. Rounding may tip NMS the other way for one in twenty."""
-    sure = stock[stock.scores >= max(0.2, stock.scores.max(initial=0) / 2)]
-    overlaps = bbox_overlaps(torch.from_numpy(sure.boxes), torch.from_numpy(ours.boxes)).numpy()
-    alike = (sure.labels[:, None] == ours.labels) & (np.abs(sure.scores[:, None] - ours.scores) < 0.02)
-    return bool(((overlaps > 0.9) & alike).any(1).sum() >= 0.95 * len(sure))
+        for start in range(0, len(indices), size):
+            yield indices[start : start + size], len(indices)

@@ -1,7 +1,8 @@
 """A model's input for each view of an image.
 
-The test size always takes the stock pipeline. Other views take one resize, and no more padding than the network needs,
-if that shows the model the same picture at the test size. Otherwise the stock pipeline gets a resized image.
+The test size always takes the stock pipeline. Other views take one resize on the device, and no more padding than the
+network needs, if that shows the model the same picture at the test size. Otherwise the stock pipeline gets a resized
+image.
 """
 
 from __future__ import annotations
@@ -17,18 +18,19 @@ import numpy as np
 import torch
 from mmdet.structures import DetDataSample
 from mmengine.dataset import Compose
-from torch import nn
+from torch import Tensor, nn
 
 from mmssl.compat.config_tree import dicts_in
 from mmssl.io.records import Detections
-from mmssl.teachers.base import View
+from mmssl.teachers.base import Frame, View
+from mmssl.teachers.host import upload, upload_image
 from mmssl.teachers.pipeline import StockPipeline, with_pixels
 
 
 class Input(NamedTuple):
     """What `test_step` takes. Its boxes will refer to an image of `shown_wh`, mirrored or not."""
 
-    pixels: torch.Tensor
+    pixels: Tensor
     sample: DetDataSample
     shown_wh: tuple[int, int]
     original_wh: tuple[int, int]
@@ -60,6 +62,15 @@ def _resized(pixels: np.ndarray, size_wh: tuple[int, int], flip: bool) -> np.nda
     return cv2.flip(pixels, 1) if flip else pixels
 
 
+def _interpolated(image: Tensor, size_hw: tuple[int, int]) -> Tensor:
+    """OpenCV's bilinear resizing, within a grey level. Only CPUs have a kernel for bytes."""
+    if image.shape[2:] == size_hw:
+        return image
+    if image.is_floating_point() or (image.is_cpu and image.dtype == torch.uint8):
+        return nn.functional.interpolate(image, size_hw, mode="bilinear")
+    return _interpolated(image.float(), size_hw).round_().to(image.dtype)
+
+
 def stock_input(pipeline: StockPipeline, record: dict[str, Any], view: View) -> Input:
     original = shown = size_of(record["img"])
     if view != View():
@@ -79,7 +90,7 @@ class Resizer:
     colour_steps: Compose
     divisor: int
     least_side: int  # for networks with unpadded convolutions
-    fill: tuple[float, ...]
+    fill: Tensor  # (channels, 1, 1), on the device
 
     @staticmethod
     def of(
@@ -88,8 +99,9 @@ class Resizer:
         """`detect` runs the model, to find out which sizes it accepts."""
         divisors = (part.get("size_divisor") or 1 for part in dicts_in(pipeline.settings))
         divisor = math.lcm(32, getattr(model.data_preprocessor, "pad_size_divisor", 1), *divisors)
-        resizer = Resizer(pipeline, _colour_steps(pipeline, record), divisor, 0, _fill(pipeline, model))
-        pixels = resizer.recolour(record)
+        fill = upload(torch.tensor(_fill(pipeline, model))[:, None, None])
+        resizer = Resizer(pipeline, _colour_steps(pipeline, record), divisor, 0, fill)
+        pixels = resizer.upload(record)
 
         def accepts(side: int) -> bool:
             try:
@@ -99,36 +111,41 @@ class Resizer:
             return True
 
         # Necks that concatenate need sides that are multiples of their largest stride, which configs rarely state.
-        large = max(256, min(pipeline.content_wh(size_of(pixels))))
+        large = max(256, min(pipeline.content_wh(size_of(record["img"]))))
         while not accepts(odd := divisor * (large // divisor | 1)):
             if (divisor := 2 * divisor) > large:
                 raise ValueError("the model takes no input but that of its own pipeline")
         return replace(resizer, divisor=divisor, least_side=next(filter(accepts, range(divisor, odd, divisor)), odd))
 
-    def recolour(self, record: dict[str, Any]) -> np.ndarray:
-        steps = self.colour_steps
-        return steps(with_pixels(record, record["img"].copy()))["img"] if steps.transforms else record["img"]
+    def upload(self, record: dict[str, Any], frame: Frame | None = None) -> Tensor:
+        """A loaded record's pixels in the pipeline's colours. They are the frame's, unless the pipeline changes them."""
+        if self.colour_steps.transforms:
+            record = self.colour_steps(with_pixels(record, record["img"].copy()))
+        return frame.uploaded if frame and record["img"] is frame.pixels else upload_image(record["img"])
 
-    def prepare(self, pixels: np.ndarray, view: View) -> Input:
-        """For pixels from `recolour`."""
-        width, height = view_wh(self.pipeline, size_of(pixels), view)
-        below, right = (max(-side % self.divisor, self.least_side - side) for side in (height, width))
-        content = _resized(pixels, (width, height), view.flip)
-        padded = np.atleast_3d(cv2.copyMakeBorder(content, 0, below, 0, right, cv2.BORDER_CONSTANT, value=self.fill))
+    def prepare(self, image: Tensor, view: View) -> Input:
+        """For an image from `upload`."""
+        channels, original = image.shape[1], (image.shape[3], image.shape[2])
+        width, height = view_wh(self.pipeline, original, view)
+        rows, columns = (max(side + -side % self.divisor, self.least_side) for side in (height, width))
+        content, padded = _interpolated(image, (height, width))[0], image.new_empty(channels, rows, columns)
+        padded[:, :height, :width] = content.contiguous().flip(2) if view.flip else content
+        padded[:, height:] = padded[:, :height, width:] = self.fill[:channels]
         shapes = dict(img_shape=(height, width), ori_shape=(height, width), scale_factor=(1.0, 1.0))
         sample = DetDataSample(metainfo=shapes | self.pipeline.prompts)
-        return Input(torch.from_numpy(padded).permute(2, 0, 1), sample, (width, height), size_of(pixels), view.flip)
+        return Input(padded, sample, (width, height), original, view.flip)
 
     def shows_the_same(self, record: dict[str, Any]) -> bool:
         """Whether the stock input holds our picture, in its corner or its centre."""
-        ours, stock = self.prepare(self.recolour(record), View()), stock_input(self.pipeline, record, View()).pixels
+        ours, stock = self.prepare(self.upload(record), View()), stock_input(self.pipeline, record, View()).pixels
         width, height = ours.shown_wh
         spare = stock.shape[1] - height, stock.shape[2] - width
         if min(spare) < 0 or len(stock) != len(ours.pixels):
             return False
 
-        def coarse(pixels: torch.Tensor, top: int, left: int) -> torch.Tensor:  # interpolations differ in detail
-            return nn.functional.adaptive_avg_pool2d(pixels[:, top : top + height, left : left + width].float(), 16)
+        def coarse(pixels: Tensor, top: int, left: int) -> torch.Tensor:  # interpolations differ in detail
+            content = pixels[:, top : top + height, left : left + width]
+            return nn.functional.adaptive_avg_pool2d(content.cpu().float(), 16)
 
         wanted = coarse(ours.pixels, 0, 0)
         return any(
