@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 import torch
 
+from benchmarks.timing import cpu_time
 from mmssl.demo.dataset import write_scenes
 from mmssl.io.annotations import write_coco
 
@@ -18,6 +19,11 @@ def wall_time() -> float:
     if torch.cuda.is_available():
         torch.cuda.synchronize()
     return time.perf_counter()
+
+
+def fitting_clock() -> Callable[[], float]:
+    """CPU time where torch has one thread and no GPU, and otherwise wall time."""
+    return cpu_time if torch.get_num_threads() == 1 and not torch.cuda.is_available() else wall_time
 
 
 def write_photos(folder: Path, count: int, size_wh: tuple[int, int]) -> Path:

@@ -61,7 +61,7 @@ class Queued:
         """Before NMS and in the input's pixels, the best first."""
         rows = self.batch()[self.place]
         rows = rows[rows[:, 6] > floor]
-        rows = rows[np.lexsort((*rows[:, [0, 1, 5]].T, -rows[:, 4]))]  # top-k leaves equal scores in any order
+        rows = rows[np.lexsort((*rows[:, [5, 0, 1]].T, -rows[:, 4]))]  # top-k leaves equal scores in any order
         return Detections(rows[:, :4].copy(), rows[:, 4].copy(), rows[:, 5].astype(np.int64))
 
     def detections(self) -> Detections:

@@ -41,7 +41,9 @@ def worked_ahead(job: Callable[[T], R], items: Iterable[T], size: int) -> Iterat
 
 def upload(values: Tensor) -> Tensor:
     device = get_device()
-    return values.pin_memory().to(device, non_blocking=True) if device == "cuda" and values.is_cpu else values.to(device)
+    return (
+        values.pin_memory().to(device, non_blocking=True) if device == "cuda" and values.is_cpu else values.to(device)
+    )
 
 
 def upload_image(pixels: np.ndarray) -> Tensor:

@@ -118,7 +118,7 @@ class Resizer:
         return replace(resizer, divisor=divisor, least_side=next(filter(accepts, range(divisor, odd, divisor)), odd))
 
     def upload(self, record: dict[str, Any], frame: Frame | None = None) -> Tensor:
-        """A loaded record's pixels in the pipeline's colours. They are the frame's, unless the pipeline changes them."""
+        """A loaded record's pixels in the pipeline's colours. If those are the frame's, its copy is used."""
         if self.colour_steps.transforms:
             record = self.colour_steps(with_pixels(record, record["img"].copy()))
         return frame.uploaded if frame and record["img"] is frame.pixels else upload_image(record["img"])

@@ -1,4 +1,4 @@
-"""Fold teachers start from one backbone, so its frozen stages give them all the same features. Only the first runs them."""
+"""Fold teachers have the same frozen stages, and so only the first of them needs to run those on a view."""
 
 from __future__ import annotations
 

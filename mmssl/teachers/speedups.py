@@ -93,6 +93,7 @@ def tuned(model: nn.Module, pipeline: StockPipeline, record: dict[str, Any], res
             if close(ours.features, stock.features, LAYOUT_ERROR) and _same(found, stock.result):
                 # Rounding tips NMS either way by chance, so the other speed-ups are judged before it.
                 dense, job, stock = True, candidates, ours
+                before_nms = before_nms[(before_nms.boxes[:, 2:] > before_nms.boxes[:, :2]).all(1)]
                 wanted = before_nms[: min(_COMPARED, (len(before_nms) + 1) // 2)]
     with suppress(Exception):
         candidate = fold_batch_norm(model, stock.images, with_head=dense)

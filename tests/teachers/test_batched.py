@@ -201,7 +201,7 @@ def test_16_bits_are_judged_also_where_no_box_reaches_the_floor(shift, dense, le
 
 def test_several_ranks_fold_as_much_as_one(tmp_path):
     with patch("mmyolo.models.detectors.yolo_detector.get_world_size", lambda: 4):
-        cfg, model = lively(tmp_path, head="yolov8")
+        _, model = lively(tmp_path, head="yolov8")
     assert not any(type(module) is nn.BatchNorm2d for module in model.modules())
     folded = tuning.fold_batch_norm(model, torch.rand(1, 3, 64, 64), with_head=True)
     assert not any(isinstance(module, nn.modules.batchnorm._BatchNorm) for module in folded.modules())
