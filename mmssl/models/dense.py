@@ -95,6 +95,6 @@ class Decoder:
         limit = settings.get("nms_pre", 100_000 if self.of_mmyolo else -1)
         scores, places = scores.topk(most(scores, limit if limit > 0 else 2**31), dim=1, sorted=False)
         rows = places if single else torch.div(places, count, rounding_mode="trunc")
-        labels = labels.gather(1, rows) if single else places - rows * count
+        labels = labels.gather(1, rows) if labels is not None else places - rows * count
         shapes = shapes.gather(1, rows[..., None].expand(-1, -1, 4))
         return priors[rows], shapes, scores, labels, *(own[..., 0].gather(1, rows).sigmoid() for own in factors)

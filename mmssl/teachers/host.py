@@ -13,7 +13,8 @@ import torch
 from mmengine.device import get_device
 from torch import Tensor
 
-T, R = TypeVar("T"), TypeVar("R")
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 def thread_count() -> int:
@@ -48,7 +49,9 @@ def upload(values: Tensor) -> Tensor:
 
 def upload_image(pixels: np.ndarray) -> Tensor:
     """As a channels-last batch of one."""
-    return upload(torch.from_numpy(np.require(np.atleast_3d(pixels), requirements="CW")))[None].permute(0, 3, 1, 2)
+    return upload(torch.from_numpy(np.require(np.atleast_3d(pixels), requirements=["C", "W"])))[None].permute(
+        0, 3, 1, 2
+    )
 
 
 def download(values: Tensor) -> Callable[[], np.ndarray]:

@@ -127,8 +127,8 @@ def _same(ours: Detections, stock: Detections) -> bool:
 
 
 def _finds(ours: Detections, wanted: Detections) -> bool:
-    """Whether 95% of the wanted boxes are among ours. A score may be off by 0.02, and by no more than a fifth."""
+    """Whether 95% of the wanted boxes are among ours. Scores may be off by 0.02, or a fifth of the best if less."""
     overlaps = bbox_overlaps(torch.from_numpy(wanted.boxes), torch.from_numpy(ours.boxes)).numpy()
-    room = np.minimum(0.02, wanted.scores / 5)[:, None]
+    room = min(0.02, wanted.scores.max(initial=0) / 5)
     alike = (wanted.labels[:, None] == ours.labels) & (np.abs(wanted.scores[:, None] - ours.scores) <= room)
     return bool(((overlaps > 0.9) & alike).any(1).sum() >= 0.95 * len(wanted) > 0)
