@@ -12,6 +12,7 @@ from mmcv.transforms import BaseTransform
 from mmdet.structures.bbox import HorizontalBoxes
 from numpy.random import rand, randint, uniform
 
+from mmssl.datasets.partners import Partners
 from mmssl.datasets.tiles import GREY, ImageCache, Tile, affine, draw, finish_colours, visible_boxes
 from mmssl.errors import MmsslError
 from mmssl.registry import TRANSFORMS
@@ -28,6 +29,7 @@ class TiledSample(BaseTransform):
         mixup_prob: The chance that a sample of several tiles is blended with a second one.
         min_area_ratio: A box stays if more than this share of it is seen.
         cache_mb: Memory for decoded images, for all transforms and loader workers of a rank together.
+        reuse: Once that memory is full, how many samples a further tile's image serves on average. 1 turns this off.
     """
 
     def __init__(
@@ -39,11 +41,12 @@ class TiledSample(BaseTransform):
         flip_prob: float = 0.5,
         min_area_ratio: float = 0.1,
         cache_mb: float = 1024,
+        reuse: int = 16,
     ) -> None:
         self.size_wh = img_scale[0], img_scale[1]
         self.scaling_ratio_range, self.mixup_prob, self.hsv_gains = scaling_ratio_range, mixup_prob, hsv_gains
         self.flip_prob, self.min_area_ratio = flip_prob, min_area_ratio
-        self.cache = ImageCache.shared(cache_mb)
+        self.cache, self.partners = ImageCache.shared(cache_mb), Partners(reuse)
 
     def lay_out(self, first: dict, pick: Pick) -> list[Tile]:
         raise NotImplementedError
@@ -54,6 +57,8 @@ class TiledSample(BaseTransform):
         dataset = results.pop("dataset")
 
         def pick() -> dict:
+            if self.cache.overflowed:
+                return self.partners.pick(dataset)
             return dataset.get_data_info(randint(len(dataset)))
 
         tiles = self.lay_out(results, pick)
@@ -107,22 +112,23 @@ class FastMosaic(TiledSample):
         self.max_translate_ratio, self.max_rotate_degree = max_translate_ratio, max_rotate_degree
 
     def lay_out(self, first: dict, pick: Pick) -> list[Tile]:
-        size = np.array(self.size_wh)
+        size, (width, height) = np.array(self.size_wh), self.size_wh
         shift = (0.5 + uniform(-1, 1, 2) * self.max_translate_ratio) * size
         warp = affine(uniform(*self.scaling_ratio_range), shift[0], shift[1], uniform(-1, 1) * self.max_rotate_degree)
         # Each record, with the point of it (as shares of its sides) that lies on the joint.
         if rand() < self.prob:
-            joint = (uniform(*self.center_ratio_range, 2) - 1) * size
+            joint = ((uniform(*self.center_ratio_range, 2) - 1) * size).tolist()
             anchored = [(first, (1.0, 1.0)), (pick(), (0.0, 1.0)), (pick(), (1.0, 0.0)), (pick(), (0.0, 0.0))]
         else:
-            joint, anchored = np.zeros(2), [(first, (0.5, 0.5))]
+            joint, anchored = [0.0, 0.0], [(first, (0.5, 0.5))]
         tiles = []
         for record, anchor in anchored:
-            sides = np.array([record["width"], record["height"]])
-            scale = (size / sides).min()
-            corner = joint - sides * scale * anchor
-            (x0, y0), (x1, y1) = ((np.array([-size, size]) - corner) / scale).clip(0, sides)
-            tiles.append(Tile(record, (x0, y0, x1, y1), warp @ affine(scale, *corner)))
+            sides = record["width"], record["height"]
+            scale = min(width / sides[0], height / sides[1])
+            x, y = joint[0] - sides[0] * scale * anchor[0], joint[1] - sides[1] * scale * anchor[1]
+            x0, x1 = (min(max((edge - x) / scale, 0.0), float(sides[0])) for edge in (-width, width))
+            y0, y1 = (min(max((edge - y) / scale, 0.0), float(sides[1])) for edge in (-height, height))
+            tiles.append(Tile(record, (x0, y0, x1, y1), warp @ affine(scale, x, y)))
         return tiles
 
 

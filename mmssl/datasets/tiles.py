@@ -14,6 +14,7 @@ from mmssl.io.images import read_image
 from mmssl.jit import compiled
 
 GREY = 114
+Decoded = dict[str, tuple[int, np.ndarray]]  # by path, the factor by which an image was reduced, and its pixels
 
 
 class Tile(NamedTuple):
@@ -39,19 +40,26 @@ class ImageCache:
 
     def __init__(self, megabytes: float) -> None:
         self.budget, self.used = megabytes * 2**20, 0
-        self.images: dict[str, tuple[int, np.ndarray]] = {}
+        self.images: Decoded = {}
+        self.overflowed = False
 
-    def read(self, path: str, scale: float) -> tuple[int, np.ndarray]:
-        """The image, with at least `scale` times its resolution, and the factor by which it was reduced."""
+    def read(self, path: str, scale: float, spare: Decoded | None = None) -> tuple[int, np.ndarray]:
+        """The image, with at least `scale` times its resolution, and the factor by which it was reduced.
+
+        `spare` keeps the image if the budget cannot.
+        """
         reduce = next((factor for factor in (8, 4, 2) if scale * factor <= 1), 1)
-        held = self.images.get(path)
-        if held and held[0] <= reduce:
-            return held
+        held, spare = self.images.get(path), {} if spare is None else spare
+        for found in (held, spare.get(path)):
+            if found and found[0] <= reduce:
+                return found
         image = read_image(path, reduce)
         growth = image.nbytes - (held[1].nbytes if held else 0)
         if self.used + growth <= self.budget / getattr(get_worker_info(), "num_workers", 1):
             self.used += growth
             self.images[path] = reduce, image
+        else:
+            self.overflowed, spare[path] = True, (reduce, image)
         return reduce, image
 
 
@@ -78,22 +86,36 @@ def _clip(box: np.ndarray, x0: float, y0: float, x1: float, y1: float) -> np.nda
     return np.minimum(np.maximum(box, np.array([x0, y0, x0, y0])), np.array([x1, y1, x1, y1]))
 
 
+@compiled
+def _covered(window: np.ndarray, matrix: np.ndarray, width: float, height: float) -> tuple[int, int, int, int]:
+    area = _clip(_map_box(window, matrix), 0.0, 0.0, width, height)
+    return round(area[0]), round(area[1]), round(area[2]), round(area[3])
+
+
+@compiled
+def _between_crops(matrix: np.ndarray, zoom: float, x0: float, y0: float, left: float, top: float) -> np.ndarray:
+    """The 2x3 map from an image that is `zoom` times smaller, with (x0, y0) and (left, top) as the two origins."""
+    result = matrix[:2] * zoom
+    for axis, origin in enumerate((left, top)):
+        result[axis, 2] = result[axis, 0] * x0 + result[axis, 1] * y0 + matrix[axis, 2] - origin
+    return result
+
+
 def draw(canvas: np.ndarray, tile: Tile, cache: ImageCache) -> None:
     """Warp a tile into the canvas. One that falls outside is not even decoded."""
     height, width = canvas.shape[:2]
-    area = _clip(_map_box(np.array(tile.window), tile.matrix), 0.0, 0.0, float(width), float(height))
-    left, top, right, bottom = map(round, area.tolist())
+    left, top, right, bottom = _covered(np.array(tile.window), tile.matrix, float(width), float(height))
     if left == right or top == bottom:
         return
-    _, image = cache.read(tile.record["img_path"], math.hypot(*tile.matrix[0, :2]))
+    _, image = cache.read(tile.record["img_path"], math.hypot(*tile.matrix[0, :2]), tile.record.get("decoded"))
     zoom = max(tile.record["width"], tile.record["height"]) / max(image.shape[:2])
     x0, y0 = (int(edge / zoom) for edge in tile.window[:2])
     x1, y1 = (math.ceil(edge / zoom) for edge in tile.window[2:])
     # OpenCV puts a pixel's centre at whole coordinates; boxes have its corner there.
-    matrix = affine(1, -left - 0.5, -top - 0.5) @ tile.matrix @ affine(zoom) @ affine(1, x0 + 0.5, y0 + 0.5)
+    matrix = _between_crops(tile.matrix, zoom, x0 + 0.5, y0 + 0.5, left + 0.5, top + 0.5)
     target = canvas[top:bottom, left:right]
     border = cv2.BORDER_TRANSPARENT if matrix[0, 1] else cv2.BORDER_REPLICATE
-    cv2.warpAffine(image[y0:y1, x0:x1], matrix[:2], target.shape[1::-1], target, cv2.INTER_LINEAR, border)
+    cv2.warpAffine(image[y0:y1, x0:x1], matrix, target.shape[1::-1], target, cv2.INTER_LINEAR, border)
 
 
 def visible_boxes(tile: Tile, size_wh: tuple[int, int], min_area_ratio: float) -> np.ndarray:

@@ -13,6 +13,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest.mock import patch
 
+import numpy as np
 import torch
 from mmdet.models.dense_heads import DETRHead
 from mmdet.models.dense_heads.base_dense_head import BaseDenseHead
@@ -20,6 +21,8 @@ from mmdet.structures.bbox import get_box_tensor
 from mmengine.structures import InstanceData
 from mmengine.utils import apply_to
 from torch import Tensor, nn
+
+from mmssl.compat.preprocessing import is_yolov5_preprocessor
 
 
 def _dense_heads(detector: nn.Module) -> list[nn.Module]:
@@ -44,19 +47,24 @@ def describe_support(detector: nn.Module) -> str:
 @contextmanager
 def sparing_uncertain_boxes(detector: nn.Module, num_classes: int) -> Iterator[None]:
     """While this lasts, `detector.loss` understands marked labels."""
-    stock_loss, heads = detector.loss, _dense_heads(detector)
+    stock_loss, heads, preprocessor = detector.loss, _dense_heads(detector), detector.data_preprocessor
+    on_host: list[np.ndarray] = []  # the batch's labels as the loader gave them, where reading them costs no wait
+
+    def note_labels(module: nn.Module, inputs: tuple) -> None:
+        samples = inputs[0].get("data_samples")
+        on_host[:] = [_labels(samples).numpy()] if isinstance(samples, dict) and _labels(samples).is_cpu else []
 
     def loss(images: Tensor, samples: Any) -> Any:
-        samples, rows = _take_out(samples, num_classes)
-        uncertain = rows[:, 1] >= num_classes
-        if not uncertain.any():
+        marked = (on_host[0] if on_host else _labels(samples).cpu().numpy()) >= num_classes
+        if not marked.any():
             return stock_loss(images, samples)
+        samples, certain, uncertain = _take_out(samples, marked)
         masks: dict[tuple[int, int], Tensor | None] = {}
 
         def spare(output: Tensor) -> Tensor:
             grid = output.shape[-2], output.shape[-1]
             if grid not in masks:
-                masks[grid] = _cell_mask(rows[uncertain], rows[~uncertain], images.shape, grid)
+                masks[grid] = _cell_mask(uncertain, certain, images.shape, grid)
             return output if masks[grid] is None else torch.where(masks[grid], output.detach(), output)
 
         def on_outputs(head: nn.Module, inputs: Any, outputs: Any) -> Any:
@@ -69,28 +77,44 @@ def sparing_uncertain_boxes(detector: nn.Module, num_classes: int) -> Iterator[N
 
     with ExitStack() as patches:
         patches.enter_context(patch.object(detector, "loss", loss))
+        if is_yolov5_preprocessor(preprocessor) and not preprocessor.batch_augments:  # it leaves the rows as they are
+            patches.enter_context(preprocessor.register_forward_pre_hook(note_labels))
         for assigner in _proposal_assigners(detector):
             if assigner.ignore_iof_thr <= 0:
                 patches.enter_context(patch.object(assigner, "ignore_iof_thr", 0.5))
         yield
 
 
-def _take_out(samples: Any, num_classes: int) -> tuple[Any, Tensor]:
-    """The batch without its marked boxes, and all boxes as rows of image, label and `xyxy`."""
+def _labels(samples: Any) -> Tensor:
     if isinstance(samples, dict):  # from MMYOLO's fast collate function
-        rows = samples["bboxes_labels"]
-        return {**samples, "bboxes_labels": rows[rows[:, 1] < num_classes]}, rows
-    parts = []
-    for index, sample in enumerate(samples):
+        return samples["bboxes_labels"][:, 1]
+    return torch.cat([sample.gt_instances.labels for sample in samples])
+
+
+def _split(rows: Tensor, marked: np.ndarray) -> list[Tensor]:
+    """The other rows and the marked ones. Unlike a boolean index, this does not wait for the device."""
+    order = torch.from_numpy(np.argsort(marked, kind="stable")).to(rows.device, non_blocking=True)
+    return list(rows[order].tensor_split([len(marked) - int(marked.sum())]))
+
+
+def _take_out(samples: Any, marked: np.ndarray) -> tuple[Any, Tensor, Tensor]:
+    """The batch without its marked boxes, then the certain and the marked boxes as rows of image, label and `xyxy`."""
+    if isinstance(samples, dict):
+        certain, uncertain = _split(samples["bboxes_labels"], marked)
+        return {**samples, "bboxes_labels": certain.clone()}, certain, uncertain  # a head may overwrite its rows
+    parts, ends = [], np.cumsum([len(sample.gt_instances) for sample in samples])
+    for index, (sample, own) in enumerate(zip(samples, np.split(marked, ends))):
         instances = sample.gt_instances
-        boxes, marked = get_box_tensor(instances.bboxes), instances.labels >= num_classes
+        boxes = get_box_tensor(instances.bboxes)
         parts.append(torch.column_stack([torch.full_like(boxes[:, 0], index), instances.labels.to(boxes), boxes]))
-        if marked.any():
-            sample.gt_instances = instances[~marked]
+        if own.any():
+            kept, ignored = _split(torch.arange(len(own), device=boxes.device), own)
+            sample.gt_instances = instances[kept]
             # An assigner would also drop the proposals of a certain box that lies inside an ignored one.
-            ignored = boxes[marked][~_covers_any(boxes[marked], boxes[~marked])]
+            ignored = boxes[ignored][~_covers_any(boxes[ignored], boxes[kept])]
             sample.ignored_instances = InstanceData(bboxes=ignored, labels=instances.labels.new_zeros(len(ignored)))
-    return samples, torch.cat(parts)
+    certain, uncertain = _split(torch.cat(parts), marked)
+    return samples, certain, uncertain
 
 
 def _covers_any(boxes: Tensor, others: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,13 @@ from mmengine.runner import Runner
 
 from mmssl.checkpoints.reading import read_checkpoint
 from mmssl.compat.runner import unwrap
+from mmssl.compat.scalars import reading_scalars_late
 from mmssl.errors import MmsslError
+from mmssl.models.shortcuts import taking
 from mmssl.models.uncertain import sparing_uncertain_boxes
 from mmssl.ranks import on_first_rank
 from mmssl.registry import HOOKS
+from mmssl.training.averaging import ForeachUpdate
 from mmssl.training.stage_config import CHOSEN_FILE, RESUME_FILE
 
 
@@ -38,6 +42,10 @@ class ResumeHook(Hook):
     def __init__(self, interval: int | None = None) -> None:
         self.interval = interval
         self.saved_step = 0
+
+    def before_run(self, runner: Runner) -> None:
+        # Loaded to a GPU, the file would take up its memory, and Adam's step counters would be read from there.
+        runner.resume = partial(runner.resume, map_location="cpu")
 
     def before_train(self, runner: Runner) -> None:
         self.saved_step, loop = runner.iter, runner.train_loop
@@ -130,18 +138,42 @@ class DivergenceHook(Hook):
 
     def __init__(self, stage: str) -> None:
         self.stage, self.limit, self.bad_steps = stage, math.inf, 0
+        self.unread: list[torch.Tensor] = []
 
     def after_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None) -> None:
-        loss = float(outputs["loss"].detach())
-        self.bad_steps = 0 if loss < self.limit else self.bad_steps + 1
-        if self.limit == math.inf and loss < math.inf:
-            self.limit = 1000 * max(loss, 1)
-        if self.bad_steps >= (self.PATIENCE_AT_THE_END if self.is_last_train_iter(runner) else self.PATIENCE):
+        self.unread.append(outputs["loss"].detach())
+        patience = self.PATIENCE_AT_THE_END if self.is_last_train_iter(runner) else self.PATIENCE
+        if self.bad_steps + len(self.unread) < patience:  # no loss could stop the stage yet, so do not wait for them
+            return
+        for loss in torch.stack(self.unread).flatten().tolist():
+            self.bad_steps = 0 if loss < self.limit else self.bad_steps + 1
+            if self.limit == math.inf and loss < math.inf:
+                self.limit = 1000 * max(loss, 1)
+        self.unread.clear()
+        if self.bad_steps >= patience:
             raise Diverged(self.stage, f"the loss is {loss:.3g} at step {runner.iter + 1}")
 
     def before_save_checkpoint(self, runner: Runner, checkpoint: dict) -> None:
         if not all(torch.isfinite(tensor).all() for tensor in checkpoint["state_dict"].values()):
             raise Diverged(self.stage, f"its weights are not finite at step {runner.iter}")
+
+
+@HOOKS.register_module()
+class LeanStepHook(Hook):
+    """Reads losses only when they are logged, and updates each EMA with one operation. Neither changes a result."""
+
+    def __init__(self) -> None:
+        self.active = ExitStack()
+
+    def before_train(self, runner: Runner) -> None:
+        self.active.enter_context(reading_scalars_late(runner.message_hub))
+        for hook in runner.hooks:
+            if isinstance(hook, EMAHook) and ForeachUpdate.suits(hook.ema_model, hook.src_model):
+                update = ForeachUpdate(hook.ema_model)
+                self.active.enter_context(taking([(hook.ema_model, "update_parameters", update)]))
+
+    def after_train(self, runner: Runner) -> None:
+        self.active.close()
 
 
 @HOOKS.register_module()

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from mmssl.datasets.mosaic import CropMosaic, FastMosaic
+from mmssl.datasets.partners import Partners
 from mmssl.datasets.tiles import ImageCache, finish_colours
 
 BOXES = [[100, 80, 220, 200], [400, 240, 600, 400]]
@@ -98,3 +99,44 @@ def test_transforms_and_workers_share_one_budget_for_decoded_images(scenes, monk
     for transform, file in zip([first, second] * 4, (scenes / "pool").iterdir()):
         transform.cache.read(str(file), 1)
     assert first.cache is second.cache and len(first.cache.images) == 2  # of 72 kB each
+
+
+class Numbered(Squares):
+    """Each index has a path of its own, and its number as the label of its boxes."""
+
+    limit = 200
+
+    def __len__(self):
+        return 200
+
+    def get_data_info(self, index):
+        number = index % self.limit
+        instances = [dict(bbox=[0, 0, 64, 48], bbox_label=number, ignore_flag=0)]
+        return dict(img_path=str(number), width=64, height=48, instances=instances, dataset=self)
+
+
+def test_images_beyond_the_cache_serve_several_samples(tmp_path, monkeypatch):
+    decoded = []
+
+    def read_image(path, reduce):
+        decoded.append(path)
+        return np.full((48, 64, 3), int(path), np.uint8)
+
+    monkeypatch.setattr("mmssl.datasets.tiles.read_image", read_image)
+    np.random.seed(0)
+    images = Numbered(tmp_path)
+    transform = FastMosaic(img_scale=(64, 64), hsv_gains=(0, 0, 0), cache_mb=0)
+    for step in range(400):
+        images.limit = 200 if step < 350 else 10  # as `use_labeled_only` changes what an index gives
+        sample = transform(images.get_data_info(step))
+        for (x, y), label in zip(sample["gt_bboxes"].centers.int().tolist(), sample["gt_bboxes_labels"]):
+            assert sample["img"][y, x, 0] == label < images.limit
+    assert len(decoded) < 400 * 1.5
+
+
+def test_reuse_favours_no_image(tmp_path):
+    np.random.seed(0)
+    images, partners = Numbered(tmp_path), Partners(reuse=4)
+    images.limit = 10
+    counts = np.bincount([int(partners.pick(images)["img_path"]) for _ in range(20_000)])
+    assert len(counts) == 10 and np.abs(counts / 2000 - 1).max() < 0.15

@@ -43,3 +43,13 @@ def test_same_gradients_and_statistics_from_fewer_activations(arch, mixed):
 def test_under_ddp(process_group, find_unused):
     wrapped = train("yolor_p6", True, lambda model: DistributedDataParallel(model, find_unused_parameters=find_unused))
     torch.testing.assert_close(wrapped[:2], train("yolor_p6", with_cp=False)[:2])
+
+
+@pytest.mark.parametrize(("free", "checkpoints"), [(2**40, False), (2**20, True)])
+def test_auto_checkpoints_only_what_does_not_fit(monkeypatch, free, checkpoints):
+    monkeypatch.setattr("mmssl.models.yolo.recompute.free_memory", lambda device: free)
+    backbone, passes = build_detector("yolor_p6", with_cp="auto", **NARROW).backbone, []
+    backbone.stem.register_forward_pre_hook(lambda *_: passes.append(1))
+    for _ in range(2):
+        sum(maps.sum() for maps in backbone(torch.rand(2, 3, 64, 64))).backward()
+    assert len(passes) == 2 + 1 + checkpoints

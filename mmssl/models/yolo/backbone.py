@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from mmssl.errors import MmsslError
 from mmssl.models.yolo.blocks import BackboneBlock, TorchDefaultInit, layer_settings, unit
-from mmssl.models.yolo.recompute import run_checkpointed
+from mmssl.models.yolo.recompute import Need, run_checkpointed
 from mmssl.models.yolo.variants import find_variant
 from mmssl.registry import MODELS
 
@@ -24,6 +24,7 @@ class CSPBackbone(TorchDefaultInit, BaseBackbone):
         widen_factor: Scales every width, rounding up to a multiple of 8.
         deepen_factor: Scales each stage's number of bottlenecks, which stays at least 1.
         with_cp: Compute the stem and each stage again in the backward pass, instead of keeping their activations.
+            "auto" does so unless they fit easily in the GPU's memory.
         options: Those of MMYOLO's `BaseBackbone`, such as `frozen_stages`, `norm_eval` and `init_cfg`.
     """
 
@@ -32,13 +33,13 @@ class CSPBackbone(TorchDefaultInit, BaseBackbone):
         arch: str,
         widen_factor: float = 1.0,
         deepen_factor: float = 1.0,
-        with_cp: bool = False,
+        with_cp: bool | str = False,
         norm_cfg: dict | None = None,
         act_cfg: dict | None = None,
         **options: Any,
     ) -> None:
         self.variant = variant = find_variant(arch)
-        self.with_cp = with_cp
+        self.need = Need(with_cp)
         self._layer_settings = layer_settings(variant, norm_cfg, act_cfg)
         widths = (variant.stem_width, *variant.widths)
         super().__init__(
@@ -73,10 +74,13 @@ class CSPBackbone(TorchDefaultInit, BaseBackbone):
                 f"The model was given images of {width}x{height} pixels, but both sides must be multiples of its "
                 f"largest stride, {stride}. Change the input size or the padding in the config."
             )
+        return self.need.run(self, self._maps, x)
+
+    def _maps(self, x: Tensor) -> tuple[Tensor, ...]:
         maps = []
         for index, name in enumerate(self.layers):
             layer = getattr(self, name)
-            x = run_checkpointed(layer, layer, x) if self.with_cp else layer(x)
+            x = run_checkpointed(layer, layer, x) if self.need.checkpoints else layer(x)
             if index in self.out_indices:
                 maps.append(x)
         return tuple(maps)

@@ -20,7 +20,7 @@ class CSPNeck(TorchDefaultInit, YOLOv7PAFPN):
     """A top-down and a bottom-up pass at half the backbone's widths. Its outputs have the shapes of its inputs.
 
     `arch`, `widen_factor`, `deepen_factor` and `with_cp` are as in `CSPBackbone`; the first two must equal the
-    backbone's. `options` are `freeze_all` and `init_cfg`.
+    backbone's, and the last is True or False. `options` are `freeze_all` and `init_cfg`.
     """
 
     def __init__(
