@@ -1,58 +1,132 @@
-"""An epoch of stock YOLOv5-n on the road images, beside the same config on the tuned path."""
+"""Training on the tuned path beside stock MMYOLO: an epoch on a CPU, and steps of larger models on a GPU."""
 
 from __future__ import annotations
 
 import multiprocessing
 import tempfile
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from mmengine.config import Config
 
 from benchmarks.augmentation import our_pipeline, stock_pipeline
 from benchmarks.timing import Row, agree_within
-from benchmarks.workloads import wall_time
+from benchmarks.workloads import wall_time, write_photos
 from mmssl.compat.config_tree import dicts_in
 from mmssl.compat.runner import fresh_runner
+from mmssl.demo.scenes import CLASSES
 from mmssl.mmconfig.loading import load_config, read_config
 
 SIDE, BATCH, EPOCHS = 320, 16, 3
+YOLOV5 = "mmyolo::yolov5/yolov5_{}-v61_syncbn_fast_8xb16-300e_coco.py"
+LARGE_STEPS, LARGE_WORKERS = 32, 8  # the steps are those of an epoch
 
 
-def time_epoch(data_root: str, tuned: bool, workers: int) -> tuple[float, float]:
-    """The seconds of the quickest epoch, and the last one's mean loss."""
-    with tempfile.TemporaryDirectory() as scratch:
-        cfg = load_config("mmyolo::yolov5/yolov5_n-v61_syncbn_fast_8xb16-300e_coco.py", work_dir=scratch)
-        classes = read_config("mmssl::roads/detector.py").classes
-        for part in dicts_in(cfg.model):
-            part.update({"num_classes": len(classes)} if "num_classes" in part else {})
-        cfg.train_dataloader.update(batch_size=BATCH, num_workers=workers, persistent_workers=workers > 0)
-        cfg.train_dataloader.dataset.update(
-            data_root=data_root,
-            ann_file="annotations/labeled.json",
-            data_prefix=dict(img="images"),
-            metainfo=dict(classes=classes),
-            pipeline=(our_pipeline if tuned else stock_pipeline)(SIDE),
-        )
-        if tuned:
-            cfg.optim_wrapper.type = "mmssl.TunedOptimWrapper"
-        cfg.update(val_cfg=None, val_dataloader=None, val_evaluator=None, randomness=dict(seed=0), log_level="ERROR")
-        cfg.train_cfg.max_epochs, cfg.default_hooks.checkpoint = EPOCHS, None
-        with fresh_runner(cfg) as runner:
-            marks = []
-            runner.hooks[0].before_train_epoch = runner.hooks[0].after_train = lambda _: marks.append(wall_time())
-            runner.train()
-            loss = runner.message_hub.get_scalar("train/loss").mean(len(runner.train_dataloader))
-    return min(end - start for start, end in zip(marks, marks[1:])), float(loss)  # noqa: RUF007
+class Training(NamedTuple):
+    """The seconds of the quickest epoch, the last one's mean loss, and the GPU's peak memory in GB."""
+
+    seconds: float
+    loss: float
+    memory: float
+
+
+def configure(cfg: Config, tuned: bool, side: int, batch: int, workers: int, **images: Any) -> Config:
+    """Both sides get the config's model, optimiser and EMA, and strong augmentation of these images."""
+    for part in dicts_in(cfg.model):
+        part.update({"num_classes": len(images["metainfo"]["classes"])} if "num_classes" in part else {})
+    cfg.train_dataloader.update(batch_size=batch, num_workers=workers, persistent_workers=workers > 0)
+    cfg.train_dataloader.dataset.update(
+        data_prefix=dict(img="images"), pipeline=(our_pipeline if tuned else stock_pipeline)(side), **images
+    )
+    if tuned:
+        cfg.optim_wrapper.type = "mmssl.TunedOptimWrapper"
+        cfg.custom_hooks.append(dict(type="mmssl.LeanStepHook"))
+    elif torch.cuda.is_available():
+        cfg.optim_wrapper.type = "AmpOptimWrapper"
+    cfg.update(val_cfg=None, val_dataloader=None, val_evaluator=None, randomness=dict(seed=0), log_level="ERROR")
+    cfg.train_cfg.max_epochs, cfg.default_hooks.checkpoint = EPOCHS, None
+    return cfg
+
+
+def time_epochs(cfg: Config) -> Training:
+    with tempfile.TemporaryDirectory() as cfg.work_dir, fresh_runner(cfg) as runner:
+        marks = []
+        runner.hooks[0].before_train_epoch = runner.hooks[0].after_train = lambda _: marks.append(wall_time())
+        runner.train()
+        loss = runner.message_hub.get_scalar("train/loss").mean(len(runner.train_dataloader))
+    memory = torch.cuda.max_memory_reserved() / 1e9 if torch.cuda.is_available() else 0
+    return Training(min(end - start for start, end in zip(marks, marks[1:])), float(loss), memory)  # noqa: RUF007
+
+
+def in_own_process(job: Callable[..., Training], *arguments: Any) -> Training:
+    """The tuned path changes how a process allocates memory, from which the peer must not gain."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(job, *arguments).result()
+
+
+def same_loss(ours: Training, peer: Training) -> str:
+    return agree_within(abs(ours.loss / peer.loss - 1), 0.1, "relative losses")
+
+
+def road_config(data_root: str, tuned: bool, workers: int) -> Config:
+    metainfo = dict(classes=read_config("mmssl::roads/detector.py").classes)
+    images = dict(data_root=data_root, ann_file="annotations/labeled.json", metainfo=metainfo)
+    return configure(load_config(YOLOV5.format("n")), tuned, SIDE, BATCH, workers, **images)
+
+
+def time_roads(data_root: str, tuned: bool, workers: int) -> Training:
+    return time_epochs(road_config(data_root, tuned, workers))
 
 
 def rows(data_root: str) -> list[Row]:
-    """Each side gets a process of its own, and the number of loader workers that suits it better."""
+    """Each side gets the number of loader workers that suits it better."""
+    ours, peer = (min(in_own_process(time_roads, data_root, tuned, n) for n in (0, 2)) for tuned in (True, False))
+    job = f"An epoch of YOLOv5-n at {SIDE} on the road images"
+    return [Row(job, "the stock MMYOLO config", ours.seconds, peer.seconds, same_loss(ours, peer))]
 
-    def best(tuned: bool) -> tuple[float, float]:
-        results = []
-        for workers in (0, 2):
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                results.append(process.submit(time_epoch, data_root, tuned, workers).result())
-        return min(results)
 
-    (ours, our_loss), (peer, peer_loss) = best(True), best(False)
-    agreement = agree_within(abs(our_loss / peer_loss - 1), 0.1, "relative losses")
-    return [Row(f"An epoch of YOLOv5-n at {SIDE} on the road images", "the stock MMYOLO config", ours, peer, agreement)]
+class Large(NamedTuple):
+    """`model` names one of ours, to train under YOLOv5's recipe. `overrides` go into the config of both sides."""
+
+    name: str
+    side: int
+    batch: int
+    model: str | None = None
+    overrides: dict | None = None
+
+
+LARGE = (Large("P7", 1536, 4, "mmssl::_base_/models/yolov4_p7.py"), Large("YOLOv5-s", 640, 16))
+
+
+def time_large(job: Large, photos: Path, steps: int, workers: int, tuned: bool, compiled: bool) -> Training:
+    cfg = load_config(YOLOV5.format("s"))
+    if job.model:
+        cfg.model = read_config(job.model).model
+        cfg.model.backbone.with_cp = "auto" if tuned else False
+    cfg.merge_from_dict(job.overrides or {})
+    cfg.optim_wrapper.optimizer.batch_size_per_gpu = job.batch
+    cfg.train_dataloader.num_batch_per_epoch = steps
+    if compiled:
+        cfg.optim_wrapper.compile = True
+    images = dict(data_root=str(photos), ann_file="boxes.json", metainfo=dict(classes=CLASSES))
+    return time_epochs(configure(cfg, tuned, job.side, job.batch, workers, **images))
+
+
+def large_steps(
+    jobs: tuple[Large, ...] = LARGE, compiled: bool = False, steps: int = LARGE_STEPS, workers: int = LARGE_WORKERS
+) -> list[Row]:
+    """The GPU rows: a whole step through a Runner, with its loader, hooks and EMA. `compiled` applies to our side."""
+    found = []
+    with tempfile.TemporaryDirectory() as scratch:
+        photos = write_photos(Path(scratch), steps * max(job.batch for job in jobs), (1920, 1080))
+        for job in jobs:
+            ours = in_own_process(time_large, job, photos, steps, workers, True, compiled)
+            peer = in_own_process(time_large, job, photos, steps, workers, False, False)
+            title = f"A step of {job.name} on {job.batch} images at {job.side}, with EMA and loader"
+            facts = f"{same_loss(ours, peer)}; {ours.memory:.0f} GB against {peer.memory:.0f} GB"
+            times = ours.seconds / steps, peer.seconds / steps
+            found.append(Row(title + ", compiled" * compiled, "stock MMYOLO with AMP", *times, facts))
+    return found
