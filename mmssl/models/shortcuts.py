@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from mmssl.models.tuning import fold_batch_norm
@@ -32,20 +33,30 @@ def taking(shortcut: Shortcut) -> Iterator[None]:
                 del attributes[name]
 
 
-def find_shortcuts(detector: nn.Module, images: Tensor) -> dict[str, Shortcut]:
+def find_shortcuts(detector: nn.Module, images: Tensor, eager: bool) -> dict[str, Shortcut]:
     """Those that may suit this detector, by the names that the log shows. The caller must compare their losses."""
     head = getattr(detector, "bbox_head", None)
+    activations = [module for module in detector.modules() if isinstance(module, nn.SiLU | nn.Mish | nn.Hardswish)]
     found: dict[str, Shortcut] = {
         "loss in fixed shapes": [(head, "loss_by_feat", partial(yolov5_loss, head))] if has_yolov5_loss(head) else [],
         # Their gradients need their inputs, so that autograd would copy those first.
-        "activations out of place": [
-            (module, "inplace", False)
-            for module in detector.modules()
-            if isinstance(module, nn.SiLU | nn.Mish | nn.Hardswish) and module.inplace
+        "activations out of place": [(module, "inplace", False) for module in activations if module.inplace],
+        "dense gradients": [
+            (module, "forward", partial(_with_dense_gradient, module.forward))
+            for module in activations
+            if eager and images.is_cpu
         ],
         "frozen layers folded": _folded_frozen_stages(detector, images),
     }
     return {name: shortcut for name, shortcut in found.items() if shortcut}
+
+
+def _with_dense_gradient(activate: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """A concatenation hands back slices of a few channels, on which a CPU's kernels are several times slower."""
+    x = activate(x)
+    if x.requires_grad and x.dim() == 4 and x.is_contiguous(memory_format=torch.channels_last):
+        x.register_hook(lambda grad: None if grad is None else grad.contiguous(memory_format=torch.channels_last))
+    return x
 
 
 class _Backbone(nn.Module):
@@ -74,4 +85,6 @@ def _folded_frozen_stages(detector: nn.Module, images: Tensor) -> Shortcut:
         )
         return stock(x) if thawed else quick(x)
 
-    return [(part, "forward", partial(forward, part.forward, getattr(folded, name))) for name, part in zip(names, parts)]
+    return [
+        (part, "forward", partial(forward, part.forward, getattr(folded, name))) for name, part in zip(names, parts)
+    ]

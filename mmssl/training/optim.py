@@ -102,7 +102,7 @@ class _Tuned(OptimWrapper):
             self._lay_out(False)
             self.tuning = replace(agreeing_tuning(detector, job, stock, keeps_loss), head_layout=False)
 
-        found = find_shortcuts(detector, images)
+        found = find_shortcuts(detector, images, eager=self._compile is False)
         for name, shortcut in found.items():
             with taking(shortcut):
                 if _same_terms(trace(detector, replace(self.tuning, precision=False), job), stock):

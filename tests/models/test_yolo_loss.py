@@ -45,7 +45,9 @@ def test_losses_and_gradients_are_the_stock_ones(name, settings, count):
     torch.manual_seed(count)
     head = build_head(name, **settings)
     maps, rows = random_maps(head), random_rows(count, head.num_classes)
-    listed = [InstanceData(bboxes=own[:, 2:], labels=own[:, 1].long()) for own in (rows[rows[:, 0] == i] for i in (0, 1))]
+    listed = [
+        InstanceData(bboxes=own[:, 2:], labels=own[:, 1].long()) for own in (rows[rows[:, 0] == i] for i in (0, 1))
+    ]
 
     def with_gradients(losses):
         return losses, torch.autograd.grad(sum(losses.values()), [level for kind in maps for level in kind])

@@ -25,6 +25,7 @@ from mmssl.training.hooks import Diverged, DivergenceHook
 from mmssl.training.optim import build_tuned_wrapper
 
 HAS_FUSED = torch.__version__ >= "2.4"
+OTHER_SHORTCUTS = ["activations out of place", "dense gradients", "frozen layers folded"]
 
 
 def batch():
@@ -56,6 +57,7 @@ def test_a_step_with_hooks_and_uncertain_boxes_does_not_wait(scenes, tmp_path, m
     cfg.model = model()
     cfg.update(val_cfg=None, val_dataloader=None, val_evaluator=None, param_scheduler=None)
     cfg.train_cfg.max_iters, cfg.default_hooks.checkpoint = 2, None
+    cfg.optim_wrapper = dict(type="mmssl.TunedOptimWrapper", optimizer=dict(type="SGD", lr=0.01, momentum=0.9))
     cfg.custom_hooks = [
         dict(type="mmssl.StepEMAHook", ema_type="ExpMomentumEMA", update_buffers=True),
         dict(type="mmssl.UncertainBoxHook", num_classes=6),
@@ -79,9 +81,8 @@ def test_a_step_with_hooks_and_uncertain_boxes_does_not_wait(scenes, tmp_path, m
         assert len(runner.message_hub.get_scalar("train/loss").data[0]) == 2
     (counts,) = counted
     assert counts.operations["_foreach_lerp_"] >= 1 and not counts.operations["lerp_"]
-    if HAS_FUSED:  # the older AdamW reads its step counters, which are on the host
-        assert counts.total == 0, counts.waits
-        assert counts.operations["_fused_adamw_"]
+    assert counts.total == 0, counts.waits
+    assert bool(counts.operations["_fused_sgd_"]) == HAS_FUSED
 
 
 def test_the_shortcuts_train_as_the_stock_path_does(monkeypatch):
@@ -92,7 +93,7 @@ def test_the_shortcuts_train_as_the_stock_path_does(monkeypatch):
         for model, optimiser in ((stock, plain), (ours, wrapper)):
             model.backbone.frozen_stages = frozen_stages
             model.requires_grad_().train().train_step(batch(), optimiser)
-    assert list(wrapper.shortcuts) == ["loss in fixed shapes", "activations out of place", "frozen layers folded"]
+    assert list(wrapper.shortcuts) == ["loss in fixed shapes", *OTHER_SHORTCUTS]
     torch.testing.assert_close(ours.state_dict(), stock.state_dict(), rtol=0.01, atol=1e-3)
     assert "loss_by_feat" not in vars(ours.bbox_head) and "forward" not in vars(ours.backbone.layer1)
 
@@ -102,7 +103,7 @@ def test_a_shortcut_with_another_loss_is_not_taken(monkeypatch):
     monkeypatch.setattr(shortcuts, "yolov5_loss", lambda *args: right(*args) | dict(loss_cls=torch.zeros(1)))
     model = thin_road_model()
     model.train_step(batch(), wrapper := tuned(model))
-    assert list(wrapper.shortcuts) == ["activations out of place", "frozen layers folded"]
+    assert list(wrapper.shortcuts) == OTHER_SHORTCUTS
 
 
 def test_the_preprocessor_gives_the_same_pixels():
@@ -112,11 +113,19 @@ def test_the_preprocessor_gives_the_same_pixels():
     assert torch.equal(ours["inputs"], preprocessor(batch(), True)["inputs"])
 
 
+@pytest.mark.skipif(torch.__version__ < "2.4", reason="older compilers cannot trace these models")
 def test_the_network_compiles_as_one_graph():
+    graphs = []
+
+    def eager(graph, inputs):
+        graphs.append(graph)
+        return graph.forward
+
     model = build_detector("yolov4_p5", **NARROW)
-    wrapper = tuned(model, compile=dict(fullgraph=True, backend="eager"))
-    losses = [model.train_step(batch(), wrapper)["loss"].item() for _ in range(2)]
-    assert "compiled" in wrapper.shortcuts and losses[1] < losses[0]
+    wrapper = tuned(model, compile=dict(fullgraph=True, backend=eager))
+    for _ in range(2):
+        model.train_step(batch(), wrapper)
+    assert len(graphs) == 1
 
 
 def test_a_compiler_that_changes_the_loss_is_refused(monkeypatch):

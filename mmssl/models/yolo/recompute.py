@@ -30,7 +30,9 @@ class Need:
         with ExitStack() as hooks:
             for module in owner.modules():
                 if isinstance(module, nn.Conv2d):
-                    hook = module.register_forward_hook(lambda _, __, out: sizes.append(out.numel() * out.element_size()))
+                    hook = module.register_forward_hook(
+                        lambda _, __, out: sizes.append(out.numel() * out.element_size())
+                    )
                     hooks.enter_context(hook)
             outputs = forward(*inputs)
         fits = _MAPS_PER_CONVOLUTION * sum(sizes) < free_memory(inputs[0].device) / 2
