@@ -22,7 +22,7 @@ def taking(shortcut: Shortcut) -> Iterator[None]:
     """Like `patch.object` for each entry, at a cost that every step can bear."""
     before = [(vars(owner), name, name in vars(owner), vars(owner).get(name)) for owner, name, _ in shortcut]
     for owner, name, value in shortcut:
-        vars(owner)[name] = value
+        owner.__dict__[name] = value
     try:
         yield
     finally:
