@@ -15,13 +15,16 @@ from mmssl.labeling.options import DEFAULT_VIEWS
 from mmssl.mmconfig.loading import read_config
 
 PAPER_KEPT_PER_LABELED = 1.2  # 12,000 pool images beside 10,000 labelled ones
-MAIN_ARMS = ("ours", "paper", "paper_all", "true_boxes")
+MAIN_ARMS = ("ours", "true_boxes", "no_foundation", "mean_teacher")
+FURTHER_ARMS = ("fold_teachers", "paper", "paper_all")
+# The defaults of version 0.3.0. This arm trains teachers of its own.
+FOLD_TEACHERS = dict(num_folds=5, rotate_folds=True, num_rounds=2, round_share=1, labeled_finish=0.25)
 ABLATIONS: dict[str, dict[str, Any]] = {
     "no_focus": dict(rpg=dict(size_weights=DEFAULT_VIEWS["size_weights"])),
     "no_pyramid": dict(rpg=dict(sizes=(0.8125, 1.0, 1.1875), size_weights=(1, 2, 1))),
     "no_flip": dict(rpg=dict(flip=False)),
     "no_one_vote": dict(rpg=dict(fusion=dict(type="mmssl.EnsembleBoxesFusion"))),
-    "no_uncertain": dict(rpg=dict(filter=dict(uncertain_thresholds=False))),
+    "no_soft_labels": dict(rpg=dict(soft=False)),
     "no_share": dict(labeled_share=None),
     "no_finish": dict(labeled_finish=0),
     "no_oversampling": dict(oversample_rare=False),
@@ -57,9 +60,11 @@ def paper_settings(num_images: int | None) -> dict[str, Any]:
 def arm_settings(arm: str, cfg: Config, truth: str, labeled: Annotations) -> dict[str, Any]:
     if arm == "true_boxes":
         return dict(baseline=False, pool_truth=None, rpg=true_box_settings(cfg, truth, labeled))
+    if arm == "fold_teachers":
+        return dict(FOLD_TEACHERS, teachers=[], baseline=False, rpg=dict(soft=False))
     if arm.startswith("paper"):
         return dict(
             paper_settings(round(PAPER_KEPT_PER_LABELED * len(labeled.images)) if arm == "paper" else None),
             baseline=False,
         )
-    return dict(ABLATIONS[arm], baseline=False) if arm in ABLATIONS else {}
+    return dict(ABLATIONS.get(arm, {}), baseline=arm == "ours")

@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 from torch.profiler import ProfilerActivity, profile
 
-from benchmarks import large
+from benchmarks import large, training
 from benchmarks.timing import table
 
 ROOT = Path(__file__).parents[1]
@@ -40,13 +40,28 @@ def labeling_profile(shrunk: bool) -> str:
     return "\n".join([sides.speedups, *(averages.table(sort_by=order, row_limit=25) for order in orders)])
 
 
+def steps(job: training.Large, compiled: bool) -> Callable[[bool], str]:
+    def run(shrunk: bool) -> str:
+        if not shrunk:
+            return table(training.large_steps((job,), compiled))
+        head = "bbox_head" if job.model else "bbox_head.head_module"
+        narrow = {f"model.{part}.widen_factor": 0.125 for part in ("backbone", "neck", head)}
+        return table(training.large_steps((job._replace(side=256, batch=8, overrides=narrow),), compiled, 4, 0))
+
+    return run
+
+
 # Each takes whether it is shrunk, and gives its report.
 PIECES: dict[str, Callable[[bool], str]] = {
     "tests": tests("tests/teachers/test_batched.py", "tests/teachers/test_mmdet.py", "tests/models/test_tuning.py"),
     "runs": tests("tests/pipeline/test_cuda.py"),
     "p7": lambda shrunk: table([large.labeling_row("p7", shrunk)]),
     "yolov8": lambda shrunk: table([large.labeling_row("yolov8", shrunk)]),
+    "train_p7": steps(training.LARGE[0], compiled=False),
+    "train_yolov5": steps(training.LARGE[1], compiled=False),
     "profile": labeling_profile,
+    "train_p7_compiled": steps(training.LARGE[0], compiled=True),
+    "train_yolov5_compiled": steps(training.LARGE[1], compiled=True),
 }
 
 

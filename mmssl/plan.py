@@ -14,6 +14,8 @@ from mmssl.io.run_records import Kind
 # What `train_cfg` inherits from the user's own loop, and hands on to each stage.
 INNER_LOOP_KEYS = ("max_epochs", "max_iters", "val_begin", "val_interval", "dynamic_intervals")
 
+FOUNDATION, FOLDS = "mmssl::teachers/dinov2.py", 5
+
 Count = Annotated[int, msgspec.Meta(ge=1)]
 Positive = Annotated[float, msgspec.Meta(gt=0)]
 Share = Annotated[float, msgspec.Meta(gt=0, lt=1)]
@@ -96,11 +98,14 @@ class RunOptions(msgspec.Struct):
     holdout: Share | Literal["fold"] | None = None
     group_field: str | None = None
     group_pattern: str | None = None
-    num_folds: Count = 5
+    num_folds: Count = 1
     num_teachers: Count | None = None
     teachers: Any = ()
-    num_rounds: Annotated[int, msgspec.Meta(ge=0)] = 2
-    rotate_folds: bool = True
+    foundation: str | bool = FOUNDATION
+    out_of_fold: bool = True
+    num_rounds: Annotated[int, msgspec.Meta(ge=0)] = 1
+    rotate_folds: bool = False
+    round_share: Positive = 2
     round_steps: Count | None = None
     round_epochs: Count | None = None
     round_overrides: dict[str, Any] | None = None
@@ -122,13 +127,19 @@ class RunOptions(msgspec.Struct):
         """`defaults` are those that a begun run has stored."""
         ours = {k: v for k, v in train_cfg.items() if k not in (*INNER_LOOP_KEYS, "type", "_scope_", "by_epoch")}
         stored = {key: value for key, value in (defaults or {}).items() if key != "rpg"}
-        return checked(stored | ours, RunOptions, "train_cfg")
+        implied: dict[str, Any] = dict(rotate_folds=True) if ours.get("holdout") == "fold" else {}
+        if implied or ours.get("rotate_folds") or ours.get("num_teachers"):
+            implied["num_folds"] = FOLDS
+        if ours.get("foundation") is True:
+            ours["foundation"] = stored.get("foundation") or FOUNDATION
+        return checked(stored | implied | ours, RunOptions, "train_cfg")
 
     @staticmethod
     def defaults() -> dict[str, Any]:
         """Those that shape a run's result, for it to keep."""
-        names = "num_folds num_rounds rotate_folds labeled_share labeled_finish oversample_rare average_rounds"
-        return {name: getattr(RunOptions(), name) for name in [*names.split(), "cycle_share"]}
+        plan = "num_folds foundation out_of_fold num_rounds rotate_folds round_share cycle_share"
+        training = "labeled_share labeled_finish oversample_rare average_rounds"
+        return {name: getattr(RunOptions(), name) for name in [*plan.split(), *training.split()]}
 
     def __post_init__(self) -> None:
         if self.holdout == "fold" and (self.num_folds < 2 or not self.rotate_folds):
@@ -145,17 +156,45 @@ class RunOptions(msgspec.Struct):
         if self.continue_from:  # the earlier model teaches one round, which trains on every labelled image
             self.teachers = [TeacherEntry(os.path.join(os.path.abspath(self.continue_from), "best.pth"))]
             self.num_teachers, self.num_folds, self.num_rounds, self.holdout, self.first_rpg = None, 1, 1, None, None
+        if self.continue_from or not self.num_rounds or any(one.config == FOUNDATION for one in self.teachers):
+            self.foundation = False
 
-    def plan(self, own_start: bool = False, start_votes: bool = False) -> list[Stage]:
-        """All stages of the run, in order. With `own_start`, the student does not start from teacher 1."""
+    @property
+    def entries(self) -> list[TeacherEntry]:
+        """The first round's teachers. The foundation teacher is the last."""
+        own = self.teachers or [TeacherEntry()] * (self.num_teachers or self.num_folds)
+        config = FOUNDATION if self.foundation_weights else str(self.foundation)
+        return [*own, TeacherEntry(config=config)] if self.foundation else own
+
+    @property
+    def foundation_weights(self) -> str | None:
+        """The setting, where it names weights and not a config."""
+        return self.foundation if isinstance(self.foundation, str) and not self.foundation.endswith(".py") else None
+
+    @property
+    def can_spare_fold(self) -> bool:
+        """Whether all of the first round's votes would come from teachers that can be kept from the same images."""
+        outside = any((rpg or {}).get("outside") for rpg in (self.rpg, self.first_rpg))
+        trained = not outside and not any(entry.checkpoint for entry in self.entries)
+        return self.out_of_fold and self.num_folds == 1 and self.num_rounds > 0 and trained
+
+    def plan(self, own_start: bool = False, start_votes: bool = False, spare_fold: bool = False) -> list[Stage]:
+        """All stages of the run, in order.
+
+        With `own_start`, the student does not start from teacher 1. With `spare_fold`, no teacher trains on fold 0.
+        """
 
         def fold(number: int, rotates: bool) -> int | None:
             return (number - 1) % self.num_folds if self.num_folds > 1 and (rotates or self.holdout == "fold") else None
 
         # Only teachers of one config need folds to differ.
-        entries = self.teachers or [TeacherEntry()] * (self.num_teachers or self.num_folds)
-        teachers = [Stage("teacher", n, fold(n, not entry.config)) for n, entry in enumerate(entries, 1)]
-        start = [Stage("start", 0, fold(1, False))] * (own_start and self.num_rounds > 0)
+        teachers = [
+            Stage("teacher", number, 0 if spare_fold else fold(number, not entry.config))
+            for number, entry in enumerate(self.entries, 1)
+        ]
+        start = [Stage("start", 0, 0 if spare_fold and start_votes else fold(1, False))] * (
+            own_start and self.num_rounds > 0
+        )
         rounds: list[Stage] = []
         twins: list[Stage] = []
         for number in range(1, self.num_rounds + 1):

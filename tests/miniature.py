@@ -23,6 +23,7 @@ def write_config(folder, scenes, extra="", **loop):
     loop = {
         "num_folds": 2,
         "num_teachers": 2,
+        "num_rounds": 2,
         "round_steps": 4,
         "baseline": False,
         "pool_truth": None,

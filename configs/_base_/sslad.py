@@ -90,6 +90,8 @@ train_cfg = dict(
     max_pool=160_000,
     holdout=0.1,  # "fold" gives the paper's exact split, which has no hold-out
     num_folds=5,
+    rotate_folds=True,
+    foundation=False,
     num_rounds=5,
     round_epochs=200,
     labeled_share=None,
@@ -109,6 +111,7 @@ train_cfg = dict(
         size_weights=(1, 2, 3, 2, 1),
         flip=False,
         screen=False,
+        soft=False,
         fusion=dict(type="mmssl.EnsembleBoxesFusion"),
         filter=dict(
             num_images=12_000,

@@ -5,9 +5,6 @@ train_cfg = dict(
     type="mmssl.SelfTrainingLoop",
     unlabeled=_base_.data_root + "pool/",
     pool_truth=_base_.data_root + "pool.json",
-    num_folds=5,
-    num_teachers=3,
-    num_rounds=2,
-    rotate_folds=False,
+    foundation=False,  # so that the demo downloads nothing
     baseline=True,
 )

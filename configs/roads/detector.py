@@ -4,6 +4,7 @@ _base_ = "../_base_/small_budget.py"
 norm_cfg = dict(type="BN", momentum=0.03, eps=0.001)
 model = dict(
     type="YOLODetector",
+    use_syncbn=False,  # each rank's batch is large enough
     data_preprocessor=dict(
         type="YOLOv5DetDataPreprocessor", mean=[123.675, 116.28, 103.53], std=[58.395, 57.12, 57.375], bgr_to_rgb=True
     ),

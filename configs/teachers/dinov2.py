@@ -1,13 +1,15 @@
-# A light head on frozen DINOv2 features, for `train_cfg.teachers`. The run supplies its images and classes.
+# The foundation teacher: a light head on frozen DINOv2 features. The run supplies its images and classes.
 _base_ = "../_base_/runtime.py"
 
 default_scope = "mmdet"
 custom_imports = dict(imports=["mmssl", "mmssl.models.foundation", "mmssl.datasets.enlarging"])
 one_view = True  # further sizes would cost many times what they add
+least_epochs = 8  # a large labelled set gets more steps
+oversample_rare = True
 
 # Each of these takes effect everywhere in a config that inherits this one.
 input_size = 518  # the longest side; small images are enlarged by less
-steps = 600
+steps = 400
 written_for = dict(input_size=input_size, steps=steps)
 
 model = dict(
@@ -24,39 +26,18 @@ model = dict(
         name="vit_small_patch14_dinov2",
         init_cfg=dict(type="Pretrained", checkpoint="hf://timm/vit_small_patch14_dinov2.lvd142m"),
     ),
-    neck=dict(type="PatchNeck", channels=96, out_channels=48, dropout=0.15),
-    bbox_head=dict(
-        type="FCOSHead",  # its fixed assignment teaches rare classes sooner than one that follows the predictions
-        num_classes=80,
-        in_channels=48,
-        feat_channels=48,
-        stacked_convs=0,
-        strides=[7],
-        regress_ranges=[(-1, 1e8)],
-        center_sampling=True,
-        loss_bbox=dict(type="GIoULoss", loss_weight=2.0),
-        init_cfg=dict(
-            type="Normal",
-            layer="Conv2d",
-            std=0.01,
-            override=[
-                dict(type="Normal", name="conv_cls", std=0.01, bias_prob=0.01),
-                dict(type="Normal", name="conv_reg", std=0.01, bias=3),  # boxes begin 40 pixels wide
-            ],
-        ),
-    ),
-    test_cfg=dict(
-        nms_pre=1000, min_bbox_size=0, score_thr=0.01, nms=dict(type="nms", iou_threshold=0.55), max_per_img=300
-    ),
+    head=dict(num_classes=80, channels=96, dropout=0.3),
+    crops=3,
+    crop_size=20,
+    test_cfg=dict(nms_pre=1500, score_thr=0.01, nms=dict(type="nms", iou_threshold=0.55), max_per_img=300),
 )
 
-# An image has only four views, so that their features can be kept.
+# An image has only two views, so that their features can be kept.
 resize = dict(type="BoundedResize", long_side=input_size, most_growth=1.4)
 train_pipeline = [
     dict(type="LoadImageFromFile"),
     dict(type="LoadAnnotations"),
-    dict(resize, zooms=(0.7, 1)),
-    dict(type="RandomFlip", prob=0.5),
+    dict(type="RandomChoice", transforms=[[resize], [dict(resize, zoom=0.7), dict(type="RandomFlip", prob=1.0)]]),
     dict(type="PackDetInputs"),
 ]
 test_pipeline = [dict(type="LoadImageFromFile"), resize, dict(type="PackDetInputs")]
@@ -72,7 +53,7 @@ test_dataloader = dict(
 test_evaluator = dict(type="mmssl.PerClassIoUMetric")
 
 train_cfg = dict(type="IterBasedTrainLoop", max_iters=steps, val_interval=steps)
-optim_wrapper = dict(optimizer=dict(type="AdamW", lr=3e-3, weight_decay=0.05), clip_grad=dict(max_norm=10))
+optim_wrapper = dict(optimizer=dict(type="AdamW", lr=4e-3, weight_decay=0.05), clip_grad=dict(max_norm=10))
 param_scheduler = [
     dict(type="LinearLR", start_factor=0.05, by_epoch=False, end=steps // 20),
     dict(type="CosineAnnealingLR", eta_min_ratio=0.02, by_epoch=False, begin=steps // 20, end=steps),

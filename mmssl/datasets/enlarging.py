@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
-import numpy as np
 from mmdet.datasets.transforms import Resize
 from mmdet.registry import TRANSFORMS
 
 
 @TRANSFORMS.register_module()
 class BoundedResize(Resize):
-    """Brings the long side to `long_side`, but enlarges by at most `most_growth`. One of `zooms` applies at random."""
+    """Brings the long side to `long_side`, but enlarges by at most `most_growth`. The result is scaled by `zoom`."""
 
-    def __init__(self, long_side: int, most_growth: float, zooms: Sequence[float] = (1,)) -> None:
+    def __init__(self, long_side: int, most_growth: float, zoom: float = 1) -> None:
         super().__init__(scale=long_side, keep_ratio=True)
-        self.long_side, self.most_growth, self.zooms = long_side, most_growth, zooms
+        self.long_side, self.most_growth, self.zoom = long_side, most_growth, zoom
 
     def transform(self, results: dict) -> dict:
-        side = min(self.long_side, self.most_growth * max(results["img"].shape[:2])) * np.random.choice(self.zooms)
+        side = min(self.long_side, self.most_growth * max(results["img"].shape[:2])) * self.zoom
         self.scale = (round(side),) * 2
         return super().transform(results)

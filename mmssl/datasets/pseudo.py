@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,8 @@ def class_prompts(classes: Sequence[str], caption_prompt: dict | None) -> dict[s
 @DATASETS.register_module()
 class PseudoLabelDataset(BaseDataset):
     """One data set over labelled and pseudo-labelled images, so that mosaic and mix-up draw from both.
+
+    A soft pseudo-label is in a sample with its chance of being right. On average that gives any head a soft target.
 
     Args:
         ann_file: The labelled images: COCO JSON, or a YOLO `data.yaml` with `split`.
@@ -94,7 +97,10 @@ class PseudoLabelDataset(BaseDataset):
         return records
 
     def _record(self, image: LabeledImage, pseudo: bool) -> dict:
-        labels, flags = image.labels, image.ignore
+        labels, flags, chances = image.labels, image.ignore, image.chances if pseudo else None
+        shown = labels[~flags]
+        if chances is not None:
+            flags, shown = np.zeros_like(flags), shown if len(shown) else labels[np.argsort(chances)[-1:]]
         if self.mark_uncertain:
             labels, flags = labels + flags * len(self._metainfo["classes"]), np.zeros_like(flags)
         instances = [
@@ -115,7 +121,8 @@ class PseudoLabelDataset(BaseDataset):
             width=image.width,
             height=image.height,
             instances=instances,
-            categories=image.labels[~image.ignore].tolist(),
+            categories=shown.tolist(),
+            chances=chances,
             pseudo=pseudo,
         )
 
@@ -158,7 +165,10 @@ class PseudoLabelDataset(BaseDataset):
     def get_data_info(self, idx: int) -> dict:
         self.full_init()
         index = self._labeled[idx % len(self._labeled)] if self._labeled_only else self._slots[idx]
-        return super().get_data_info(int(index))
+        record = super().get_data_info(int(index))
+        if (chances := record.pop("chances")) is not None:
+            record["instances"] = list(compress(record["instances"], np.random.rand(len(chances)) < chances))
+        return record
 
     def get_cat_ids(self, idx: int) -> list[int]:
         return self.get_data_info(idx)["categories"]

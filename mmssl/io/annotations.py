@@ -136,9 +136,10 @@ def _attach_boxes(draft: Draft, chosen: Sequence[Category]) -> list[LabeledImage
     labels = np.array([label_of.get(box.category, -1) for box in draft.boxes], np.int64)
     ignore = np.array([box.ignore for box in draft.boxes], bool)
     scores = np.array([box.score for box in draft.boxes], np.float64)
+    chances = np.array([box.chance for box in draft.boxes], np.float64)
     boxes, kept = _mend_boxes(draft, owners, labels >= 0)
-    scored = np.isfinite(scores)
-    has_scores = scored.any()
+    scored, soft = np.isfinite(scores), np.isfinite(chances)
+    has_scores, has_chances = scored.any(), soft.any()
 
     images = []
     for image, rows in zip(draft.images, rows_by_image(owners, len(draft.images))):
@@ -154,6 +155,7 @@ def _attach_boxes(draft: Draft, chosen: Sequence[Category]) -> list[LabeledImage
                 scores=scores[rows] if has_scores and scored[rows].all() else None,
                 fields=image.fields,
                 extras=image.extras,
+                chances=chances[rows] if has_chances and soft[rows].all() else None,
             )
         )
     return images

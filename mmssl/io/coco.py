@@ -45,6 +45,7 @@ class _Annotation(msgspec.Struct):
     iscrowd: bool | float | None = None
     ignore: bool | float | None = None
     score: float | None = None
+    chance: float | None = None
 
 
 def read_coco(path: Path, image_dir: str | Path | None) -> Draft:
@@ -61,7 +62,8 @@ def read_coco(path: Path, image_dir: str | Path | None) -> Draft:
         elif category not in categories:
             undeclared.setdefault(category, []).append(index)
         else:
-            draft.boxes.append(DraftBox(images[image], category, box.bbox, bool(box.iscrowd or box.ignore), box.score))
+            ignore = bool(box.iscrowd or box.ignore)
+            draft.boxes.append(DraftBox(images[image], category, box.bbox, ignore, box.score, box.chance))
     for key, section, unknown in (("image_id", "images", strays), ("category_id", "categories", undeclared)):
         if not any(fault.startswith(section) for fault in draft.faults):  # or they may just follow from that
             draft.faults += [
@@ -208,7 +210,7 @@ def _box_records(image: LabeledImage, category_ids: tuple[Id, ...], numbers: Ite
         }
         for box, label, ignore in zip(xyxy_to_xywh(image.boxes).tolist(), image.labels.tolist(), image.ignore.tolist())
     ]
-    if image.scores is not None:
-        for record, score in zip(records, image.scores.tolist()):
-            record["score"] = score
+    for key, values in (("score", image.scores), ("chance", image.chances)):
+        for record, value in zip(records, () if values is None else values.tolist()):
+            record[key] = value
     return records

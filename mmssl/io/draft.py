@@ -28,6 +28,7 @@ class DraftBox(NamedTuple):
     xywh: tuple[float, ...]
     ignore: bool = False
     score: float | None = None
+    chance: float | None = None
 
 
 @dataclass

@@ -76,6 +76,7 @@ def _certain(image: LabeledImage, name: str) -> LabeledImage:
         labels=image.labels[kept],
         ignore=image.ignore[kept],
         scores=None if image.scores is None else image.scores[kept],
+        chances=None,
         fields=image.fields | {"original_file_name": image.file_name},
     )
 

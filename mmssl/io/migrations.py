@@ -7,7 +7,10 @@ from mmssl.io.run_records import RunRecord, RunSummary, StageRecord
 
 _DEFAULTS_SINCE_2 = dict(
     num_folds=5,
+    foundation=False,
+    out_of_fold=False,
     num_rounds=2,
+    round_share=1,
     rotate_folds=True,
     labeled_share=0.35,
     labeled_finish=0.25,

@@ -40,7 +40,8 @@ class Detections:
 class LabeledImage:
     """An image with its boxes.
 
-    `ignore` marks crowd, ignored and uncertain boxes. Only pseudo-labels have `scores`.
+    `ignore` marks crowd, ignored and uncertain boxes. Only pseudo-labels have `scores`, and only soft ones
+    have `chances` of being right.
     `path` opens the image, while `file_name` is the user's own spelling, for output.
     `fields` holds the record's other entries, such as tags and groups.
     `extras` are what its own data set hands to the pipeline besides, with those of each box under `instances`.
@@ -57,6 +58,7 @@ class LabeledImage:
     scores: np.ndarray | None = None
     fields: dict[str, Any] = field(default_factory=dict)
     extras: dict[str, Any] = field(default_factory=dict)
+    chances: np.ndarray | None = None
 
 
 @dataclass

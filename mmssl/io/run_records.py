@@ -94,6 +94,7 @@ class LabelStats(Struct):
     unreadable: int
     unreadable_files: list[Skipped]
     classes: dict[str, ClassStats]
+    soft: bool = False
 
 
 class StageRecord(Struct):

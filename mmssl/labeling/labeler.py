@@ -92,6 +92,7 @@ class Labeler:
             data.in_use,
             self.options.screen,
             self.options.review_images,
+            self.options.soft,
         ).run()
 
     def _fitted(self, ensemble: Ensemble, teachers: Sequence[Vote], index: PoolIndex, folder: Path) -> Ensemble:

@@ -48,6 +48,7 @@ class LabelingOptions(msgspec.Struct):
     filter: dict[str, Any] = {}
     outside: list[Any] = []
     screen: bool = True
+    soft: bool = False
     batch_size: Count = 8
     review_images: Count = REVIEW_IMAGES
 
@@ -94,7 +95,7 @@ class LabelingOptions(msgspec.Struct):
     def shaping(self) -> list[Any]:
         """All that has a part in the labels."""
         views = [self.sizes, self.size_weights, self.focus, self.flip]
-        return [*views, self.fusion, self.filter, self.outside_digests(), self.screen]
+        return [*views, self.fusion, self.filter, self.outside_digests(), self.screen, self.soft]
 
 
 def _kind(settings: dict[str, Any]) -> Any:

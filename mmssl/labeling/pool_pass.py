@@ -52,6 +52,7 @@ class PoolPass:
     in_use: KnownImages | None = None
     screen: bool = True
     review_images: int = REVIEW_IMAGES
+    soft: bool = False
 
     def run(self) -> LabelingResult:
         size, final = len(self.store.pool), self.store.num_views
@@ -63,7 +64,7 @@ class PoolPass:
         levels = self._levels() if screenable and self.screen else []
         for level in [*levels, final]:
             self._fill(level, sample if levels else candidates, "Labelling a sample" if levels else "Labelling")
-        thresholds = on_first_rank(partial(self._derive, sample))
+        thresholds, hard = on_first_rank(partial(self._derive, sample))
 
         recall, reached = 1.0, {}
         for level in levels:
@@ -72,7 +73,7 @@ class PoolPass:
             reached[level], (candidates, passed) = candidates, on_first_rank(gate)
             recall *= passed
         self._fill(final, candidates, "Labelling")
-        return on_first_rank(partial(self._select, reached | {final: candidates}, thresholds, wanted, recall))
+        return on_first_rank(partial(self._select, reached | {final: candidates}, thresholds, hard, wanted, recall))
 
     def _levels(self) -> list[int]:
         """One, two and three views, and as many of each teacher, once every class has had a vote."""
@@ -97,14 +98,14 @@ class PoolPass:
             histogram.add(scores, labels)
         return histogram
 
-    def _derive(self, sample: np.ndarray) -> Thresholds:
+    def _derive(self, sample: np.ndarray) -> tuple[Thresholds, Thresholds]:
+        """Those for the student, and those for the review queue."""
         if not (readable := self._readable(self.store.num_views, sample)):
             first = next(self.store.skipped(self.store.num_views, sample))
             raise MmsslError("No pool image can be used. The first: {}: {}".format(*first))
         density = self.labeled.box_counts() / len(self.labeled.images) if self.labeled else None
-        return self.selector.derive(
-            Evidence(self.classes, self._histogram(sample), readable, density, self.calibration)
-        )
+        evidence = Evidence(self.classes, self._histogram(sample), readable, density, self.calibration)
+        return self.selector.derive(evidence, self.soft), self.selector.derive(evidence)
 
     def _best(self, level: int, images: np.ndarray) -> np.ndarray:
         return np.concatenate(list(self.store.column(level, "best", images)))
@@ -131,7 +132,7 @@ class PoolPass:
         return passed | sample, gate.recall
 
     def _select(
-        self, reached: dict[int, np.ndarray], thresholds: Thresholds, wanted: int, recall: float
+        self, reached: dict[int, np.ndarray], thresholds: Thresholds, hard: Thresholds, wanted: int, recall: float
     ) -> LabelingResult:
         """`reached` has the images that got to each level."""
         final, candidates = self.store.num_views, reached[self.store.num_views]
@@ -142,7 +143,9 @@ class PoolPass:
             raise MmsslError(self._nothing_kept(np.max([chunk.max(0) for chunk in best()], 0), thresholds))
         disputes = np.concatenate(list(self.store.column(final, "dispute", candidates)))
         disputed = take_disputed(disputes[:, 0], disputes[:, 1], groups, self.review_images)
-        pseudo, review = (self._annotations(indices[rows], thresholds) for rows in (kept, disputed))
+        pseudo = self._annotations(indices[kept], thresholds)
+        # A person would only have to delete the unlikely boxes that a student can still learn from.
+        review = self._annotations(indices[disputed], hard)
         review.images = [review.images[place] for place in disputed.argsort().argsort()]
 
         stats = LabelStats(
@@ -158,6 +161,7 @@ class PoolPass:
             unreadable=0,
             unreadable_files=[],
             classes=self._describe(pseudo, thresholds, image_thresholds, self._histogram(candidates)),
+            soft=bool(thresholds.soft),
         )
         for name, reason in self.store.skipped(min(reached), reached[min(reached)]):
             stats.copies += reason == IN_USE
@@ -180,7 +184,7 @@ class PoolPass:
         uncertain = count(np.concatenate([image.labels[image.ignore] for image in pseudo.images]))
         images = count(np.concatenate([np.unique(image.labels[~image.ignore]) for image in pseudo.images]))
         right, found = self.calibration.above(thresholds.box) if self.calibration else np.zeros((2, len(boxes)))
-        counts = histogram.coarse(HISTOGRAM_BINS)
+        counts, taught = histogram.coarse(HISTOGRAM_BINS), boxes + uncertain * bool(thresholds.soft)
         return {
             name: ClassStats(
                 image_threshold=_finite(image_thresholds[label]),
@@ -191,7 +195,7 @@ class PoolPass:
                 uncertain=int(uncertain[label]),
                 dropped=int(counts[label].sum() - boxes[label] - uncertain[label]),
                 estimated_precision=float(right[label] / found[label]) if found[label] else None,
-                no_labels=None if boxes[label] else thresholds.notes.get(name, "no box reached its threshold"),
+                no_labels=None if taught[label] else thresholds.notes.get(name, "no box reached its threshold"),
                 histogram=counts[label].tolist(),
             )
             for label, name in enumerate(self.classes)
@@ -222,6 +226,7 @@ def _with_boxes(predicted: ImagePredictions, thresholds: Thresholds) -> LabeledI
         uncertain,
         found.scores,
         fields,
+        chances=thresholds.soft.chance(found.scores, found.labels).round(4) if thresholds.soft else None,
     )
 
 

@@ -45,10 +45,8 @@ def fit_into(cfg: Config, minutes: float) -> tuple[float, dict[str, Any]]:
     loop: dict[str, Any] = dict(max_pool=most) if most < pool else {}
     choices = [f"{steps:,.0f} steps a stage", f"{most:,} of the {pool:,} pool images"]
     if not keeps_guests:
-        gone = {stage.number for stage in guests}
-        loop["teachers"] = [
-            msgspec.to_builtins(own) for n, own in enumerate(setup.options.teachers, 1) if n not in gone
-        ]
+        gone, given = {stage.number for stage in guests}, enumerate(setup.options.teachers, 1)
+        loop.update(foundation=False, teachers=[msgspec.to_builtins(own) for n, own in given if n not in gone])
         choices += [f"no {setup.spec(stage).short_name}" for stage in guests]
     say(f"Chose {', '.join(choices)}.")
     return ratio, loop

@@ -18,11 +18,12 @@ from mmssl.io.known import KnownImages
 from mmssl.io.records import Annotations, LabeledImage
 from mmssl.mmconfig.datasets import annotation_file, configured_ious, has_data, named_classes, read_split, split_leaves
 from mmssl.mmconfig.model import head_classes
-from mmssl.plan import RunOptions, Stage
+from mmssl.plan import FOLDS, RunOptions, Stage
 from mmssl.splits.groups import Grouping
 from mmssl.splits.stored import Cuts
 
 DEFAULT_HOLDOUT_SHARE = 0.1
+HANDFUL = 15  # images; a hold-out of no more is too noisy to decide alone
 FROM_LOADER, FROM_EARLIER = "val_dataloader", "the first cycle"
 
 
@@ -39,7 +40,7 @@ class RunData:
     """`holdout` is None under `holdout='fold'`.
 
     `in_use` knows every labelled image, to keep it from the pool. `listed` has the paths of all that the
-    train_dataloader lists, also of those that a run does not train on.
+    train_dataloader lists, also of those that a run does not train on. With `spare_fold`, no teacher trains on fold 0.
     """
 
     labeled: Annotations
@@ -52,6 +53,7 @@ class RunData:
     in_use: KnownImages
     listed: list[str]
     cuts: Cuts
+    spare_fold: bool = False
     notes: list[str] = field(default_factory=list)
 
     def training_images(self, stage: Stage) -> Annotations:
@@ -59,6 +61,21 @@ class RunData:
 
     def scoring_images(self, stage: Stage) -> Annotations:
         return self.holdout or self.labeled.subset(self.folds == stage.left_out)
+
+    def evidence(self, stage: Stage) -> Annotations | None:
+        """The labelled images on which none of a round's teachers has trained."""
+        if self.holdout and self.spare_fold and stage.number == 1:
+            return merge_annotations([self.holdout, self.labeled.subset(self.folds == 0)])
+        return self.holdout
+
+    @property
+    def noise(self) -> float:
+        """By how much a model may trail on a very small hold-out without being worse: a share's standard error."""
+        return 0.5 / self.holdout.box_counts().sum() ** 0.5 if _is_handful(self.holdout) and self.holdout else 0
+
+
+def _is_handful(holdout: Annotations | None) -> bool:
+    return holdout is not None and len(holdout.images) <= HANDFUL
 
 
 def load_data(cfg: Config, options: RunOptions, cuts: Cuts, earlier: Sets | None = None) -> RunData:
@@ -125,9 +142,17 @@ def load_data(cfg: Config, options: RunOptions, cuts: Cuts, earlier: Sets | None
         absent = [labeled.classes[label] for label in np.flatnonzero(part.box_counts() == 0)] if part else []
         if absent:
             notes.append(f"The {what} has no box of {listing(absent, 20)}, so {result}.")
-    folds = cuts.assign(["folds", source], labeled, grouping, [1 / options.num_folds] * options.num_folds)
+    spare = options.can_spare_fold and _is_handful(holdout) and len(set(grouping.of(labeled.images))) >= FOLDS
+    count = FOLDS if spare else options.num_folds
+    folds = cuts.assign(["folds", source], labeled, grouping, [1 / count] * count)
+    if spare:
+        notes.append(
+            f"The hold-out is very small, so the teachers are also measured on {(folds == 0).sum()} images that they "
+            "leave out. "
+            "The rounds train on those too."
+        )
     ious = dict(zip(labeled.classes, class_ious(configured_ious(cfg), labeled.classes).tolist()))
-    return RunData(labeled, folds, holdout, source, test, ious, grouping, in_use, listed, cuts, notes)
+    return RunData(labeled, folds, holdout, source, test, ious, grouping, in_use, listed, cuts, spare, notes)
 
 
 def refuse_other_classes(classes: Sequence[str], earlier: Sequence[str]) -> None:

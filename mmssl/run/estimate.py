@@ -142,10 +142,10 @@ def _labeled_images(setup: RunSetup, stage: Stage, views: int, all_views: int) -
     """A teacher's work, in images at all its views. An image that screening stops has had one or two of them."""
     assert setup.pool is not None
     size, wanted = len(setup.pool.pool), kept_images(setup, stage)
-    whole = size
+    whole, evidence = size, setup.data.evidence(stage)
     if setup.labeling_options(stage).screen and can_save_work(size, wanted, all_views):
         whole = min(size, 3 * wanted + int(draw_sample(size).sum()))
-    return whole + (size - whole) * min(1, 1.5 / views) + (len(setup.data.holdout.images) if setup.data.holdout else 0)
+    return whole + (size - whole) * min(1, 1.5 / views) + (len(evidence.images) if evidence else 0)
 
 
 def _review_bytes(setup: RunSetup, stage: Stage) -> float:

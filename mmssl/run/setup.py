@@ -8,7 +8,9 @@ from functools import cached_property
 from pathlib import Path
 
 from mmengine.config import Config
+from mmengine.device import get_device
 
+from mmssl.compat.config_tree import dicts_in, type_name
 from mmssl.errors import MmsslError, refuse_unknown
 from mmssl.io.annotations import read_annotations
 from mmssl.io.pool import has_own_ids
@@ -22,7 +24,7 @@ from mmssl.mmconfig.loading import input_files, load_second_config, student_conf
 from mmssl.mmconfig.model import portable, refuse_beyond_boxes
 from mmssl.mmconfig.pipelines import inference_leaf, loads_upright
 from mmssl.models.loading import build_model, misfits
-from mmssl.plan import RunOptions, Stage, TeacherEntry
+from mmssl.plan import RunOptions, Stage
 from mmssl.ranks import on_first_rank
 from mmssl.run.cycles import EarlierRun
 from mmssl.run.data import FROM_LOADER, RunData, load_data
@@ -33,10 +35,13 @@ from mmssl.teachers.base import Frame, TeacherSpec
 from mmssl.teachers.opening import find_teacher, first_frame
 from mmssl.training.stage_config import StageRecipe
 
+LARGER_FOUNDATION = "mmssl::teachers/dinov2_base.py"
+
 
 def todays_defaults(continues: bool = False) -> dict:
     """A run keeps those that it began with, so that its rounds and its baseline stay alike across releases."""
-    return RunOptions.defaults() | {"rpg": CYCLE_VIEWS if continues else DEFAULT_VIEWS}
+    larger = dict(foundation=LARGER_FOUNDATION) if get_device() == "cuda" else {}
+    return RunOptions.defaults() | larger | {"rpg": (CYCLE_VIEWS if continues else DEFAULT_VIEWS) | {"soft": True}}
 
 
 def example_of(labeled: Annotations, upright: bool) -> Frame:
@@ -60,21 +65,30 @@ class RunSetup:
         self.classes = self.data.labeled.classes
         self.student = TeacherSpec(student_config(cfg), None, self.classes, "The student")
 
-        entries = options.teachers or [TeacherEntry()] * (options.num_teachers or options.num_folds)
+        entries = options.entries
         self.guests = {n: load_second_config(e.config, cfg) for n, e in enumerate(entries, 1) if e.config}
+        if options.foundation:
+            self._adapt_foundation(self.guests[len(entries)])
         self.specs = {
             Stage("teacher", number): find_teacher(entry, cfg, self.guests.get(number), self.classes)
             for number, entry in enumerate(entries, 1)
         }
         known = {label for spec in self.specs.values() for label in spec.labels_in(self.classes).tolist()}
         own_start = not self.is_student(Stage("teacher", 1))
-        self.plan = options.plan(own_start, start_votes=not known.issuperset(range(len(self.classes))))
+        self.plan = options.plan(own_start, not known.issuperset(range(len(self.classes))), self.data.spare_fold)
         refuse_unknown(options.stages or (), [stage.name for stage in self.plan], "train_cfg.stages")
         self.selected = list(filter(options.selects, self.plan))
         if any(stage.teachers for stage in self.selected) and not self.pool_sources:
             raise MmsslError("train_cfg.unlabeled must name the pool: a folder, a COCO file or a list of paths.")
         self.pool: LabelingData | None = None
         self.warned: set[str] = set()  # the stack's warnings that the user has been shown
+
+    def _adapt_foundation(self, cfg: Config) -> None:
+        if self.options.foundation_weights:
+            cfg.model.backbone.init_cfg.checkpoint = self.options.foundation_weights
+        for step in () if self.upright else dicts_in([cfg.train_dataloader, cfg.test_dataloader]):
+            if type_name(step) == "LoadImageFromFile":
+                step["color_type"] = "color_ignore_orientation"
 
     def _load_data(self) -> tuple[RunData, Sources]:
         sets, pool = self.earlier.read(self.cfg) if self.earlier else (None, {})
@@ -96,7 +110,7 @@ class RunSetup:
 
     def labeler(self, stage: Stage) -> Labeler:
         assert self.pool is not None
-        return Labeler(self.labeling_options(stage), self.pool)
+        return Labeler(self.labeling_options(stage), replace(self.pool, holdout=self.data.evidence(stage)))
 
     def spec(self, stage: Stage) -> TeacherSpec:
         """Its `checkpoint` is set only for a given teacher."""

@@ -17,6 +17,7 @@ from mmssl.selection.ranking import Chunks, ScoreHistogram, rank_images, take_be
 PerClass = float | Sequence[float] | Mapping[str, float]
 POOL_IMAGES_PER_LABELED = 10
 FALSE_ALARMS = 10  # on the hold-out, that turn off a class which it lacks
+LEAST_CHANCE = 0.05  # of a soft label
 UNCERTAIN_RATIO = 3  # labels and uncertain boxes an image, over the labelled set's boxes an image
 
 
@@ -47,13 +48,15 @@ class Evidence:
 class Thresholds:
     """Per class. Boxes from `box` up are labels, those from `uncertain` up are neither labels nor background.
 
-    An infinite `box` turns a class off, and `notes` says why.
+    An infinite `box` turns a class off, and `notes` says why. With `soft`, every box from `uncertain` up is a label
+    with the chance that this gives it.
     """
 
     image: np.ndarray
     box: np.ndarray
     uncertain: np.ndarray
     notes: dict[str, str] = field(default_factory=dict)
+    soft: Calibration | None = None
 
     def apply(self, detections: Detections) -> tuple[Detections, np.ndarray]:
         """The boxes that stay, and which of them are uncertain."""
@@ -109,10 +112,16 @@ class ClassThresholdFilter:
         unlimited = self.image_thresholds is not None or not labeled_size
         return min(pool_size, self.num_images or (pool_size if unlimited else POOL_IMAGES_PER_LABELED * labeled_size))
 
-    def derive(self, evidence: Evidence) -> Thresholds:
-        """Box thresholds, and the image thresholds that hold before the number of images is limited."""
+    def derive(self, evidence: Evidence, soft: bool = False) -> Thresholds:
+        """Box thresholds, and the image thresholds that hold before the number of images is limited.
+
+        Labels can be `soft` where their chances have been measured, and the user has set no box's threshold.
+        """
         image, given_box, given_uncertain = self.given(evidence.classes)
         box = evidence.threshold(self.min_precision, boxes_ratio=1)
+        if soft and evidence.calibration and self.box_thresholds is None and self.uncertain_thresholds is None:
+            least = np.minimum(evidence.calibration.score_for(LEAST_CHANCE), box)
+            return Thresholds(np.fmax(image, least), box, least, soft=evidence.calibration)
         uncertain = evidence.threshold(self.uncertain_precision, UNCERTAIN_RATIO)
         notes = {}
         for label, reason in _undetected(evidence, box).items():

@@ -75,16 +75,18 @@ class StageRecipe:
     ) -> tuple[Schedule, Schedule]:
         """The stage's length on its `images`, and that of the config's own run on all that are `labeled`.
 
-        A teacher keeps the config's epochs. A round by default has the steps of the config's own run.
+        A teacher keeps the config's epochs. A round by default has `round_share` times the steps of its own run.
         """
         per_pass = self._steps_per_pass(images, pseudo, ranks)
         own = own_schedule(self.cfg, self._steps_per_pass(labeled, 0, ranks))
         if not self.is_round:
-            return own_schedule(self.cfg, per_pass), own
+            length, least = own_schedule(self.cfg, per_pass), self.cfg.get("least_epochs", 0) * per_pass
+            return schedule_of_steps(least, length) if least > length.steps else length, own
         if epochs := self.options.round_epochs:
             length = Schedule(epochs * per_pass, per_pass if is_epoch_based(self.cfg) else epochs * per_pass)
         else:
-            length = schedule_of_steps(self.options.round_steps, own) if self.options.round_steps else own
+            steps = self.options.round_steps or math.ceil(self.options.round_share * own.steps)
+            length = schedule_of_steps(steps, own) if self.options.round_steps or steps != own.steps else own
         if self.options.continue_from:
             length = schedule_of_steps(math.ceil(length.steps * self.options.cycle_share), length)
         return length, own
@@ -115,8 +117,11 @@ class StageRecipe:
             "val_interval": watched and cfg.train_cfg.get("val_interval"),
             "seed": self.seed,
         }
+        settings |= {key: cfg[key] for key in ("least_epochs", "oversample_rare") if key in cfg}
         if self.is_round:
             settings["length of a round"] = [self.options.round_steps, self.options.round_epochs]
+        if self.is_round and not (self.options.round_steps or self.options.round_epochs):
+            settings["round_share"] = self.options.round_share
         if self.is_round and self.options.continue_from:
             settings["cycle_share"] = self.options.cycle_share
         return settings
@@ -155,7 +160,7 @@ class StageRecipe:
             ann_file=str(folder / "inputs" / "labeled.json"),
             pseudo_file=str(folder / "inputs" / "pseudo.json") if self.stage.teachers else None,
             labeled_share=self.options.labeled_share,
-            oversample_rare=self.options.oversample_rare and self.is_round,
+            oversample_rare=self.options.oversample_rare if self.is_round else self.cfg.get("oversample_rare", False),
             mark_uncertain=True,
             parts=self.data.parts,
         )
@@ -189,6 +194,7 @@ class StageRecipe:
             *(hook for hook in cfg.get("custom_hooks") or () if type_name(hook) != "RPGHook"),
             dict(type="mmssl.UncertainBoxHook", num_classes=len(self.classes)),
             dict(type="mmssl.DivergenceHook", stage=self.stage.name),
+            dict(type="mmssl.LeanStepHook"),
         ]
         if self.stage.teachers and self.options.labeled_finish:
             cfg.custom_hooks.append(dict(type="mmssl.LabeledFinishHook", share=self.options.labeled_finish))

@@ -5,23 +5,22 @@ import pytest
 from miniature import read, write_config
 from shapes import write_learner
 
-from benchmarks import comparison
+from benchmarks import comparison, mean_teacher
 from benchmarks.comparison_table import Run, comparison_table
 from mmssl.io.annotations import read_annotations
 from mmssl.io.records import Detections
 
 
 def test_the_comparison_runs_every_arm_from_the_same_teacher(shapes, tmp_path, monkeypatch, capsys):
-    config, arms = write_learner(tmp_path, shapes, round_steps=2), ["ours", "paper", "true_boxes", "no_pyramid"]
-    monkeypatch.setattr(sys, "argv", ["-", str(config), str(shapes / "pool.json"), "--seeds", "0", "--arms", *arms])
+    config, arms = write_learner(tmp_path, shapes, round_steps=2), ["ours", "paper", "true_boxes", "mean_teacher"]
+    monkeypatch.setattr(mean_teacher, "SETTINGS", mean_teacher.SETTINGS[:1])
+    monkeypatch.setattr(
+        sys, "argv", ["-", str(config), "--truth", str(shapes / "pool.json"), "--seeds", "0", "--arms", *arms]
+    )
     comparison.main()
-    assert [line.split(" | ")[0] for line in capsys.readouterr().out.splitlines()[-5:]] == [
-        "| baseline",
-        "| ours",
-        "| paper",
-        "| true_boxes",
-        "| no_pyramid",
-    ]
+    rows = [line[2:].split(" | ") for line in capsys.readouterr().out.splitlines()[-5:]]
+    assert [row[0] for row in rows] == ["baseline", "ours", "true_boxes", "paper", "mean_teacher"]
+    assert rows[1][7].startswith("1.0x the steps") and float(rows[4][4]) > 30
 
     runs = [tmp_path / "run", tmp_path / "run_comparison/paper_0", tmp_path / "run_comparison/true_boxes_0"]
     records = [read(run, "round_1/stage.json") for run in runs]
@@ -38,24 +37,25 @@ def test_a_gain_counts_only_the_seeds_that_both_sides_have(scenes):
     truth = read_annotations(scenes / "val.json")
     perfect = Run(1.0, {i.id: Detections(i.boxes, np.ones(len(i.labels)), i.labels) for i in truth.images})
     blind = Run(0.0, {})
-    runs = dict(baseline={0: blind, 1: blind}, ours={0: perfect, 1: blind}, no_flip={0: blind}, paper={2: perfect})
+    runs = dict(baseline={0: blind, 1: blind}, ours={0: perfect, 1: blind}, no_flip={0: blind}, true_boxes={2: perfect})
     assert comparison_table(runs, truth, 0.5, None).splitlines()[2:] == [
-        "| baseline | 0, 1 | 0.0 | 0.0, 0.0 | 0.0 |  |",
-        "| ours | 0, 1 | 50.0 | 100.0, 0.0 | 50.0 | +50.0 (+50.0 to +50.0) |",
-        "| no_flip | 0 | 0.0 | 0.0 | 0.0 | -100.0 (-100.0 to -100.0) |",
-        "| paper | 2 | 100.0 | 100.0 | 100.0 |  |",
+        "| baseline | 0, 1 | 0.0 | 0.0, 0.0 | 0.0 |  | 0% |  |",
+        "| ours | 0, 1 | 50.0 | 100.0, 0.0 | 50.0 | +50.0 (+50.0 to +50.0) | 50% |  |",
+        "| no_flip | 0 | 0.0 | 0.0 | 0.0 | -100.0 (-100.0 to -100.0) | 0% |  |",
+        "| true_boxes | 2 | 100.0 | 100.0 | 100.0 |  | 100% |  |",
     ]
 
 
 @pytest.mark.parametrize(
     ("first_format", "loop", "message"),
-    [(1, {}, "earlier release's method"), (3, dict(holdout="fold"), "not on folds")],
+    [(1, {}, "earlier release's method"), (None, dict(holdout="fold"), "not on folds")],
 )
-def test_an_unfair_comparison_is_refused(scenes, tmp_path, monkeypatch, capsys, first_format, loop, message):
+def test_an_unfair_comparison_is_refused(scenes, tmp_path, monkeypatch, first_format, loop, message):
     config, run = write_config(tmp_path, scenes, rotate_folds=True, **loop), tmp_path / "run"
     run.mkdir()
-    (run / "run.json").write_text(f'{{"format_version": {first_format}, "first_format": {first_format}}}')
-    monkeypatch.setattr(sys, "argv", ["comparison", str(config), str(scenes / "pool.json")])
-    with pytest.raises(SystemExit):
+    if first_format:
+        (run / "run.json").write_text(f'{{"format_version": {first_format}, "first_format": {first_format}}}')
+    monkeypatch.setattr(sys, "argv", ["comparison", str(config)])
+    with pytest.raises(SystemExit, match=message):
         comparison.main()
-    assert message in capsys.readouterr().err and not (run / "teacher_1").exists()
+    assert not (run / "teacher_1").exists()

@@ -23,7 +23,7 @@ def write_teacher(folder, **shape):
     (folder / "teacher.py").write_text(
         "_base_ = 'mmssl::teachers/dinov2.py'\nsteps = 120\n"
         f"model = dict(backbone=dict({TINY}, init_cfg=dict(checkpoint={str(folder / 'tiny.safetensors')!r})),\n"
-        "    neck=dict(channels=16), test_cfg=dict(nms_pre=50))\n"
+        "    head=dict(channels=16), crop_size=8, crops=1, test_cfg=dict(nms_pre=50))\n"
         "optim_wrapper = dict(optimizer=dict(lr=0.02))\n"
     )
     return weights
@@ -35,7 +35,7 @@ def test_the_head_learns_from_features_that_are_computed_once(shapes, tmp_path, 
     mmssl("train", write_learner(tmp_path, shapes, teachers=[str(tmp_path / "teacher.py")], round_steps=2))
     teacher, _, student = read(tmp_path, "run/summary.json")["stages"]
     assert teacher["scores"]["mAP"] > 0.5 and student["labels"]["views"] == 1
-    assert sum(seen) <= 4 * 16 + 2 * 16 + 24 + 25  # training, hold-out, pool and trials; 480 samples were drawn
+    assert sum(seen) <= 2 * 16 + 2 * 16 + 24 + 25  # training, hold-out, pool and trials; 480 samples were drawn
     kept = torch.load(tmp_path / "run/teacher_1/weights.pth")["state_dict"]
     assert all(torch.equal(kept[f"backbone.model.{name}"], own) for name, own in weights.items())
 
@@ -46,7 +46,7 @@ def test_weights_that_are_missing_or_of_another_model_stop_the_check(shapes, tmp
     with pytest.raises(SystemExit, match="does not hold the weights of timm's vit_small"):
         mmssl("check", config)
     (tmp_path / "tiny.safetensors").unlink()
-    with pytest.raises(SystemExit, match=r"There is no checkpoint.*take it out of `teachers`"):
+    with pytest.raises(SystemExit, match=r"There is no checkpoint.*train_cfg.foundation=False"):
         mmssl("check", config)
 
 

@@ -143,6 +143,6 @@ def shrunk(name, data, folder):
     (folder / "detector.py").write_text(config_text(cfg))
     (folder / "config.py").write_text(
         "_base_ = 'detector.py'\ncustom_imports = dict(imports=['mmssl'])\n"
-        f"train_cfg = dict(type='mmssl.SelfTrainingLoop', unlabeled={str(data / 'pool')!r})\n"
+        f"train_cfg = dict(type='mmssl.SelfTrainingLoop', unlabeled={str(data / 'pool')!r}, foundation=False)\n"
     )
     return folder / "config.py"
