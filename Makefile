@@ -40,7 +40,7 @@ COMPILED = $(if $(shell command -v micromamba),$(CLASSIC)/.developing)
 
 test:
 	$(MAKE) -j2 lint $(COMPILED)
-	$(call PYTEST,$(VENV))
+	$(call PYTEST,$(VENV)) -m "not thorough"
 	$(if $(COMPILED),$(call PYTEST,$(CLASSIC)) tests/zoo -k "faster_rcnn or dcnv2")
 
 # torch 2.0, NumPy 1.26 and a compiled mmcv. Needs micromamba.

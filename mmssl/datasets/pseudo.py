@@ -28,7 +28,8 @@ def class_prompts(classes: Sequence[str], caption_prompt: dict | None) -> dict[s
 class PseudoLabelDataset(BaseDataset):
     """One data set over labelled and pseudo-labelled images, so that mosaic and mix-up draw from both.
 
-    A soft pseudo-label is in a sample with its chance of being right. On average that gives any head a soft target.
+    A soft pseudo-label is in a sample at random, with the square of its odds of being right. On average that gives any
+    head a soft target. Without the square, the many unlikely boxes would make the student as unsure as its teachers.
 
     Args:
         ann_file: The labelled images: COCO JSON, or a YOLO `data.yaml` with `split`.
@@ -167,7 +168,8 @@ class PseudoLabelDataset(BaseDataset):
         index = self._labeled[idx % len(self._labeled)] if self._labeled_only else self._slots[idx]
         record = super().get_data_info(int(index))
         if (chances := record.pop("chances")) is not None:
-            record["instances"] = list(compress(record["instances"], np.random.rand(len(chances)) < chances))
+            shown = np.random.rand(len(chances)) < chances**2 / (chances**2 + (1 - chances) ** 2)
+            record["instances"] = list(compress(record["instances"], shown))
         return record
 
     def get_cat_ids(self, idx: int) -> list[int]:

@@ -56,7 +56,7 @@ def labelling_notes(labels: LabelStats) -> list[str]:
     notes = [f"Kept {labels.images:,} of {labels.pool_images:,} pool images, with {boxes:,} boxes."]
     if labels.soft:
         uncertain = sum(own.uncertain for own in labels.classes.values())
-        notes.append(f"Each of these, and of {uncertain:,} uncertain ones, is shown as often as it is likely right.")
+        notes.append(f"With {uncertain:,} uncertain ones they are soft labels: the likelier, the more often shown.")
     if labels.focus:
         notes.append(f"Each box was judged mostly by the views in which it is about {labels.focus} pixels across.")
     if screening := labels.screening:

@@ -17,7 +17,6 @@ from mmssl.selection.ranking import Chunks, ScoreHistogram, rank_images, take_be
 PerClass = float | Sequence[float] | Mapping[str, float]
 POOL_IMAGES_PER_LABELED = 10
 FALSE_ALARMS = 10  # on the hold-out, that turn off a class which it lacks
-LEAST_CHANCE = 0.05  # of a soft label
 UNCERTAIN_RATIO = 3  # labels and uncertain boxes an image, over the labelled set's boxes an image
 
 
@@ -76,7 +75,8 @@ class ClassThresholdFilter:
         image_share: The same, as a share of the pool.
         min_precision: A derived box threshold lies where boxes are right this often on the hold-out,
             or higher if the pool would otherwise get more boxes an image than the labelled set has.
-        uncertain_precision: The same for the uncertain threshold, with three times as many boxes.
+        uncertain_precision: The same for the uncertain threshold, with three times as many boxes, or with any
+            number of soft labels.
         max_group_share: The most that one group may supply.
     """
 
@@ -120,7 +120,7 @@ class ClassThresholdFilter:
         image, given_box, given_uncertain = self.given(evidence.classes)
         box = evidence.threshold(self.min_precision, boxes_ratio=1)
         if soft and evidence.calibration and self.box_thresholds is None and self.uncertain_thresholds is None:
-            least = np.minimum(evidence.calibration.score_for(LEAST_CHANCE), box)
+            least = np.minimum(evidence.calibration.score_for(self.uncertain_precision), box)
             return Thresholds(np.fmax(image, least), box, least, soft=evidence.calibration)
         uncertain = evidence.threshold(self.uncertain_precision, UNCERTAIN_RATIO)
         notes = {}

@@ -60,3 +60,25 @@ def test_repeats_follow_the_weights_and_keep_the_share(seed):
     assert counts.min() >= 1 and counts[~pseudo].sum() / counts.sum() == pytest.approx(0.35, abs=0.005)
     for side in (pseudo, ~pseudo):
         assert counts[side] == pytest.approx(weights[side] * counts[side].sum() / weights[side].sum(), abs=1.1)
+
+
+def test_a_soft_label_is_shown_with_the_square_of_its_odds(tmp_path):
+    chances = [1.0, 0.7, 0.2, 0.0]
+    boxes = [
+        dict(image_id=1, category_id=1, bbox=[n, 1, 9, 9], chance=p, iscrowd=p < 0.5) for n, p in enumerate(chances)
+    ]
+    boxes.append(dict(boxes[2], image_id=2))
+    for name in ("labeled", "pseudo"):
+        images = [dict(id=n, file_name=f"{name}_{n}.jpg", width=50, height=50) for n in (1, 2)]
+        content = dict(categories=[dict(id=1, name="car")], images=images, annotations=boxes)
+        (tmp_path / f"{name}.json").write_text(json.dumps(content))
+    files = tmp_path / "labeled.json", str(tmp_path / "pseudo.json")
+    dataset = PseudoLabelDataset(*files, mark_uncertain=True, filter_cfg=dict(filter_empty_gt=True))
+    assert len(dataset) == 3  # a pool image with nothing but an unlikely box is not empty
+    np.random.seed(0)
+    drawn = [box for _ in range(2000) for box in dataset[1]["instances"]]
+    assert np.bincount([int(box["bbox"][0]) for box in drawn], minlength=4) / 2000 == pytest.approx(
+        [1, 49 / 58, 1 / 17, 0], abs=0.025
+    )
+    assert {(box["bbox_label"], box["ignore_flag"]) for box in drawn} == {(0, 0)}
+    assert [box["bbox_label"] for box in dataset[0]["instances"]] == [0, 0, 1, 1]  # labelled boxes are never drawn

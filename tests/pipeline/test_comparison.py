@@ -14,6 +14,13 @@ from mmssl.io.records import Detections
 def test_the_comparison_runs_every_arm_from_the_same_teacher(shapes, tmp_path, monkeypatch, capsys):
     config, arms = write_learner(tmp_path, shapes, round_steps=2), ["ours", "paper", "true_boxes", "mean_teacher"]
     monkeypatch.setattr(mean_teacher, "SETTINGS", mean_teacher.SETTINGS[:1])
+    peer = mean_teacher.peer_config
+
+    def gently(*arguments):  # the config's own rate would undo its start in so few steps
+        (cfg := peer(*arguments)).optim_wrapper.optimizer.lr = 1e-3
+        return cfg
+
+    monkeypatch.setattr(mean_teacher, "peer_config", gently)
     monkeypatch.setattr(
         sys, "argv", ["-", str(config), "--truth", str(shapes / "pool.json"), "--seeds", "0", "--arms", *arms]
     )

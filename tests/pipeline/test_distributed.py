@@ -30,6 +30,7 @@ def on_two_nodes(*arguments):
         )
 
 
+@pytest.mark.thorough
 def test_ranks_train_label_and_submit_like_one(tmp_path):
     root, run, config = (
         write_soda(tmp_path / "SSLAD-2D", unlabeled=10),

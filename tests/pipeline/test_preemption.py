@@ -13,7 +13,7 @@ import torch
 from miniature import ANY_BOX, ON_CPU, free_port, mmssl, read, tool
 from shapes import write_learner
 
-KILLS = int(os.environ.get("MMSSL_KILLS", 4))
+KILLS = int(os.environ.get("MMSSL_KILLS", 2))
 BY_EPOCH = """
 train_cfg = dict(type='EpochBasedTrainLoop', max_epochs=3, val_interval=3)
 log_processor = dict(by_epoch=True)

@@ -13,7 +13,7 @@ from shapes import write_detector, write_learner
 
 STAGES = ["teacher_1", "teacher_2", "round_1", "round_2", "baseline/round_1", "baseline/round_2"]
 TENSORBOARD = "visualizer = dict(type='Visualizer', vis_backends=[dict(type='TensorboardVisBackend')])"
-LOOP = dict(num_folds=4, num_teachers=2, num_rounds=2, baseline=True)
+LOOP = dict(rotate_folds=True, num_folds=4, num_teachers=2, num_rounds=2, baseline=True)
 
 
 @pytest.fixture(scope="module")
@@ -130,7 +130,8 @@ def test_label_is_the_loops_labelling_and_skips_broken_and_leaked_images(finishe
     (pool / "z empty.jpg").touch()
     (pool / "z cut.JPG").write_bytes((pool / "pool_01.jpg").read_bytes()[:900])
     cv2.imwrite(str(pool / "z leak.png"), cv2.resize(cv2.imread(str(shapes / "val/val_01.jpg")), (150, 100)))
-    mmssl("label", config, *teachers, "--unlabeled", pool, "--out", tmp_path / "labels.json")
+    soft = "--cfg-options", "train_cfg.rpg.soft=True"
+    mmssl("label", config, *teachers, "--unlabeled", pool, "--out", tmp_path / "labels.json", *soft)
     assert read(tmp_path, "labels.json") == read(run, "round_1/pseudo_labels.json")
 
 
@@ -194,7 +195,7 @@ def test_check_rehearses_prints_the_plan_and_writes_nothing(shapes, tmp_path, ca
     output = capsys.readouterr().out
     lines = [line.split() for line in output.splitlines()]
     rows = [line[:-1] for line in lines]
-    assert ["teacher_2", "12", "-", "60"] in rows and ["round_1", "12", "up", "to", "24", "7"] in rows
+    assert ["teacher_2", "12", "-", "60"] in rows and ["round_1", "16", "up", "to", "24", "7"] in rows
     assert "The run will take about" in output
     assert "YOLOv5Head gets no gradient" in output and "teacher_1: labels the pool; on: layout" in output
     assert not (tmp_path / "run").exists()

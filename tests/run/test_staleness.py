@@ -52,7 +52,8 @@ def test_thresholds_images_and_teachers_cost_only_what_is_new(learnt, passes):
 
     grown = read(learnt, "run/round_1/pseudo_labels.json")
     teachers = [learnt / f"run/teacher_{number}/weights.pth" for number in (1, 2)]
-    mmssl("label", learnt / "config.py", *teachers, "--unlabeled", learnt / "data/pool", "--out", learnt / "anew.json")
+    options = "--unlabeled", learnt / "data/pool", "--cfg-options", "train_cfg.rpg.soft=True"
+    mmssl("label", learnt / "config.py", *teachers, "--out", learnt / "anew.json", *options)
     anew = read(learnt, "anew.json")
     assert grown["images"] == anew["images"]
     assert [box["bbox"] for box in grown["annotations"]] == [

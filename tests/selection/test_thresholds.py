@@ -68,3 +68,12 @@ def test_a_class_that_the_holdout_lacks_is_turned_off_only_by_many_false_alarms(
         Evidence(("a", "b"), pool, 500, np.array([1, 0.2]), measured)
     )
     assert np.isinf(found.box[1]) == turned_off
+
+
+def test_soft_labels_reach_down_to_a_small_chance_unless_thresholds_are_given(evidence):
+    derived = ClassThresholdFilter().derive(evidence, soft=True)
+    assert derived.uncertain[:3] == pytest.approx([0.15, 0.042, 0.15], abs=0.02) and not derived.notes
+    assert derived.image.tolist() == derived.uncertain.tolist()
+    chances = derived.soft.chance(np.full(4, 0.5), np.arange(4))
+    assert chances == pytest.approx([0.5, 0.8, 0.5, 0], abs=0.03)
+    assert ClassThresholdFilter(box_thresholds=0.4).derive(evidence, soft=True).soft is None

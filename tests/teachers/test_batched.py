@@ -227,7 +227,8 @@ def test_teachers_share_frozen_stages_only_if_those_are_equal(tmp_path, monkeypa
     assert convolutions[0] == convolutions[2] == convolutions[1] + 2 * 5
 
 
-def test_cudnn_is_tuned_only_for_shapes_that_fill_a_batch(learnt):
+def test_cudnn_is_tuned_only_for_shapes_that_fill_a_batch(learnt, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "benchmark", False)
     teacher, seen = trained(learnt), []
     teacher._tuned.model.neck.register_forward_hook(lambda *_: seen.append(torch.backends.cudnn.benchmark))
     teacher.predict([*frames(5), Frame("", generated_image(96, 64))], [View(128)])

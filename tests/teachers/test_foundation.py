@@ -11,6 +11,7 @@ from shapes import write_learner
 
 from mmssl import api
 from mmssl.models.foundation import FrozenTransformer
+from mmssl.models.patch_head import PatchHead
 
 TINY = dict(embed_dim=24, depth=3, num_heads=2, img_size=56)
 
@@ -73,3 +74,19 @@ def test_a_teacher_that_adds_nothing_is_not_run_on_the_pool(learnt, passes):
         dict(torch.load(good), meta=dict(dataset_meta=dict(classes=("red", "green", "cyan")))), learnt / "two.pth"
     )
     assert label("d.json", learnt / "two.pth", guest)[1]["bad"] == 3 * 24
+
+
+def test_the_default_teacher_takes_a_local_file_and_names_the_ways_out(shapes, tmp_path):
+    with pytest.raises(SystemExit, match=r"no checkpoint at gone.pth.*huggingface.co/timm.*foundation=False"):
+        mmssl("check", write_learner(tmp_path, shapes, foundation="gone.pth"))
+
+
+def test_an_ignored_box_gives_no_gradient_and_a_tiny_one_gets_a_cell():
+    head = PatchHead(4, 14, num_classes=2, channels=8, dropout=0).eval()
+    maps = []
+    head.out.register_forward_hook(lambda module, inputs, output: maps.append(output) or output.retain_grad())
+    tiny, ignored = torch.tensor([[[4.0, 4, 10, 10]]]), torch.tensor([[[28.0, 28, 56, 56]]])
+    sum(head.loss(torch.randn(1, 4, 4, 4), tiny, torch.tensor([[1]]), ignored).values()).backward()
+    gradient = maps[0].grad[0].float()
+    assert gradient[1, :2, :2].min() < 0 and gradient[2:, :2, :2].any()
+    assert not gradient[:, 4:, 4:].any() and (gradient[0, :4] > 0).all()

@@ -129,6 +129,7 @@ def test_every_folder_of_configs_is_accounted_for():
     assert len(REFUSED) <= 0.1 * len(FAMILIES)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("package", "name"), [("mmdet", "mmdet-retinanet"), ("mmyolo", "mmyolo-yolov5")])
 def test_openmmlab_scripts_run_it_too(package, name, data, tmp_path):
     if package == "mmyolo" and not COMPILED:
