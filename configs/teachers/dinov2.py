@@ -4,7 +4,7 @@ _base_ = "../_base_/runtime.py"
 default_scope = "mmdet"
 custom_imports = dict(imports=["mmssl", "mmssl.models.foundation", "mmssl.datasets.enlarging"])
 one_view = True  # further sizes would cost many times what they add
-least_epochs = 8  # a large labelled set gets more steps
+least_epochs = 20  # a large labelled set gets more steps
 oversample_rare = True
 
 # Each of these takes effect everywhere in a config that inherits this one.
@@ -27,7 +27,6 @@ model = dict(
         init_cfg=dict(type="Pretrained", checkpoint="hf://timm/vit_small_patch14_dinov2.lvd142m"),
     ),
     head=dict(num_classes=80, channels=96, dropout=0.3),
-    crops=3,
     crop_size=20,
     test_cfg=dict(nms_pre=1500, score_thr=0.01, nms=dict(type="nms", iou_threshold=0.55), max_per_img=300),
 )
@@ -43,7 +42,7 @@ train_pipeline = [
 test_pipeline = [dict(type="LoadImageFromFile"), resize, dict(type="PackDetInputs")]
 images = dict(type="mmssl.PseudoLabelDataset", ann_file="")
 train_dataloader = dict(
-    batch_size=4, num_workers=0, sampler=dict(type="InfiniteSampler"), dataset=dict(images, pipeline=train_pipeline)
+    batch_size=12, num_workers=0, sampler=dict(type="InfiniteSampler"), dataset=dict(images, pipeline=train_pipeline)
 )
 test_dataloader = dict(
     batch_size=1,

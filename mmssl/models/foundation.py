@@ -78,25 +78,18 @@ class FrozenTransformer(BaseModule):
 
 @MODELS.register_module()
 class FoundationDetector(SingleStageDetector):
-    """Trains on `crops` random squares of each image's features, with sides of `crop_size` patches.
+    """Trains on a random square of each image's features, with sides of `crop_size` patches.
 
     It keeps up to `cache_mb` of the backbone's features, so that a repeated view costs only the head.
     """
 
     def __init__(
-        self,
-        backbone: dict,
-        head: dict,
-        test_cfg: dict,
-        crops: int,
-        crop_size: int,
-        cache_mb: float = 2048,
-        **base: Any,
+        self, backbone: dict, head: dict, test_cfg: dict, crop_size: int, cache_mb: float = 2048, **base: Any
     ) -> None:
         BaseDetector.__init__(self, **base)
         self.backbone = MODELS.build(backbone)
         self.head = PatchHead(self.backbone.channels, self.backbone.patch, **head)
-        self.test_cfg, self.crops, self.crop_size = test_cfg, crops, crop_size
+        self.test_cfg, self.crop_size = test_cfg, crop_size
         self._room, self._cache = cache_mb * 2**20, dict[tuple, Tensor]()
 
     def loss(self, batch_inputs: Tensor, batch_data_samples: Sequence[DetDataSample]) -> dict:
@@ -104,7 +97,7 @@ class FoundationDetector(SingleStageDetector):
         crops = []
         for image, sample in zip(batch_inputs, batch_data_samples):
             features = self._features(image[None, :, : sample.pad_shape[0], : sample.pad_shape[1]])
-            crops += [self._crop(features, sample) for _ in range(self.crops)]
+            crops.append(self._crop(features, sample))
         maps, boxes, labels, ignored = zip(*crops)
         return self.head.loss(torch.cat(maps), _padded(boxes, 0), _padded(labels, -1), _padded(ignored, 0))
 

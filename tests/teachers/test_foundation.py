@@ -24,8 +24,8 @@ def write_teacher(folder, **shape):
     (folder / "teacher.py").write_text(
         "_base_ = 'mmssl::teachers/dinov2.py'\nsteps = 120\n"
         f"model = dict(backbone=dict({TINY}, init_cfg=dict(checkpoint={str(folder / 'tiny.safetensors')!r})),\n"
-        "    head=dict(channels=16), crop_size=8, crops=1, test_cfg=dict(nms_pre=50))\n"
-        "optim_wrapper = dict(optimizer=dict(lr=0.02))\n"
+        "    head=dict(channels=16), crop_size=8, test_cfg=dict(nms_pre=50))\n"
+        "optim_wrapper, train_dataloader = dict(optimizer=dict(lr=0.02)), dict(batch_size=4)\n"
     )
     return weights
 
