@@ -61,7 +61,7 @@ def arm_settings(arm: str, cfg: Config, truth: str, labeled: Annotations) -> dic
     if arm == "true_boxes":
         return dict(baseline=False, pool_truth=None, rpg=true_box_settings(cfg, truth, labeled))
     if arm == "fold_teachers":
-        return dict(FOLD_TEACHERS, teachers=[], baseline=False, rpg=dict(soft=False))
+        return dict(FOLD_TEACHERS, teachers=[], baseline=False, rpg=dict(soft=False, prune=False))
     if arm.startswith("paper"):
         return dict(
             paper_settings(round(PAPER_KEPT_PER_LABELED * len(labeled.images)) if arm == "paper" else None),

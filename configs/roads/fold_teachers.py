@@ -12,7 +12,7 @@ train_cfg = dict(
     num_rounds=2,
     round_steps=875,
     foundation=False,
-    rpg=dict(soft=False),
+    rpg=dict(soft=False, prune=False),
     # A student needs more freedom than its teachers to take in what their fusion knows. The baseline gets it too.
     round_overrides=dict(
         model=dict(backbone=dict(frozen_stages=1)),

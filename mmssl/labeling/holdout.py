@@ -13,15 +13,16 @@ from mmengine.dist import get_dist_info
 from mmssl.evaluation.scoring import match, score
 from mmssl.fusion.focus import CANDIDATES
 from mmssl.io.pool_index import PoolIndex
-from mmssl.io.records import Annotations
+from mmssl.io.records import Annotations, Detections
 from mmssl.labeling.ensemble import Ensemble, ImagePredictions
 from mmssl.labeling.store import StoredVotes, predictions
 from mmssl.ranks import gather, on_first_rank
 from mmssl.selection.calibration import Calibration
+from mmssl.teachers.base import View
 
 SURVEY_IMAGES = 500
 WEIGHTS = (1.0, 2.0, 0.5, 4.0, 0.25)  # the first of equals wins
-NEEDED_GAIN = 0.002  # in AP, for a teacher to be worth a pass over the pool
+NEEDED_GAIN = 0.002  # in AP, for a teacher or a view to be worth a pass over the pool
 
 
 def _predict(
@@ -48,8 +49,12 @@ class Survey:
         self.ensemble, self.truth = ensemble, holdout.subset(surveyed)
         self.images = _predict(ensemble, index, surveyed, "Measuring the views", (), True)
 
-    def _judge(self, ensemble: Ensemble, focus: float | None) -> float:
-        return score(self.truth, {image.image.id: ensemble.fuse(image, focus)[0] for image in self.images}).AP
+    def _judge(self, ensemble: Ensemble, focus: float | None, without: Sequence[View] = ()) -> float:
+        def fused(image: ImagePredictions) -> Detections:
+            passes = {n: found for n, found in image.passes.items() if ensemble.passes[n].view not in without}
+            return ensemble.fuse(replace(image, passes=passes), focus)[0]
+
+        return score(self.truth, {image.image.id: fused(image) for image in self.images}).AP
 
     def best_focus(self) -> float | None:
         """None, if no focus beats fixed weights."""
@@ -70,6 +75,24 @@ class Survey:
                 best = max([*WEIGHTS, *[0.0] * can_go], key=partial(judge, number))
                 voters[number] = voters[number]._replace(weight=best)
             return [voter.weight for voter in voters]
+
+        return on_first_rank(fit)
+
+    def idle_views(self, weights: Sequence[float], focus: float | None) -> list[View]:
+        """The views that these voters can do without, from the largest down. Each keeps its first and one more."""
+        voters = [voter._replace(weight=weight) for voter, weight in zip(self.ensemble.voters, weights)]
+        ensemble = replace(self.ensemble, voters=voters)
+        views = [[one.view for one in ensemble.passes if one.voter == number] for number in range(len(voters))]
+        optional = {view for own in views for view in own} - {own[0] for own in views}
+
+        def fit() -> list[View]:
+            least, idle = self._judge(ensemble, focus) - NEEDED_GAIN, list[View]()
+            for view in sorted(optional, key=lambda view: (view.size, view.flip), reverse=True):
+                # The review queue needs two views that can disagree.
+                enough = all(len({*own} - {*idle, view}) >= 2 for own in views if view in own)
+                if enough and self._judge(ensemble, focus, [*idle, view]) >= least:
+                    idle.append(view)
+            return idle
 
         return on_first_rank(fit)
 

@@ -96,9 +96,9 @@ class Labeler:
         ).run()
 
     def _fitted(self, ensemble: Ensemble, teachers: Sequence[Vote], index: PoolIndex, folder: Path) -> Ensemble:
-        """With the focus and the open weights that suit the hold-out, and without teachers that add nothing."""
+        """With the focus and open weights that suit the hold-out, and without teachers or views that add nothing."""
         open_weights = [number for number, vote in enumerate(teachers) if vote[2] is None and len(teachers) > 1]
-        if not self.data.holdout or not (self.options.focus or open_weights):
+        if not self.data.holdout or not (self.options.focus or self.options.prune or open_weights):
             return ensemble
         survey = Survey(ensemble, index, self.data.holdout)
         focus = survey.best_focus() if self.options.focus else None
@@ -107,7 +107,11 @@ class Labeler:
             fate = f"gets the weight {weights[number]:g}" if weights[number] else "adds nothing, and is left out"
             say(f"On the hold-out, teacher {number + 1} {fate}.")
         kept = [(teacher, labels, weight) for (teacher, labels, _), weight in zip(teachers, weights) if weight]
-        return replace(self.ensemble(kept, folder, ensemble.score_floor), focus=focus)
+        idle = survey.idle_views(weights, focus) if self.options.prune else []
+        if idle:
+            say(f"On the hold-out, these sizes add nothing, and are left out: {', '.join(str(v.size) for v in idle)}.")
+        ensemble = self.ensemble(kept, folder, ensemble.score_floor)
+        return replace(ensemble, passes=[one for one in ensemble.passes if one.view not in idle], focus=focus)
 
     def predict(self, teachers: Sequence[Vote], folder: Path) -> Iterator[ImagePredictions]:
         """Fuse every image, on all ranks. One rank may then go through the result."""

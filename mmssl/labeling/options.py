@@ -49,6 +49,7 @@ class LabelingOptions(msgspec.Struct):
     outside: list[Any] = []
     screen: bool = True
     soft: bool = False
+    prune: bool = False
     batch_size: Count = 8
     review_images: Count = REVIEW_IMAGES
 
@@ -61,7 +62,7 @@ class LabelingOptions(msgspec.Struct):
             if key in given and not isinstance(given[key], list | tuple):
                 given[key] = [given[key]]
         if "sizes" in given:
-            default_views = {**default_views, "size_weights": [1] * len(given["sizes"])}
+            default_views = {**default_views, "size_weights": [1] * len(given["sizes"]), "prune": False}
         if "size_weights" in given:
             default_views = {**default_views, "focus": False}
         return checked(default_views | given, LabelingOptions, "rpg")
@@ -95,7 +96,7 @@ class LabelingOptions(msgspec.Struct):
     def shaping(self) -> list[Any]:
         """All that has a part in the labels."""
         views = [self.sizes, self.size_weights, self.focus, self.flip]
-        return [*views, self.fusion, self.filter, self.outside_digests(), self.screen, self.soft]
+        return [*views, self.fusion, self.filter, self.outside_digests(), self.screen, self.soft, self.prune]
 
 
 def _kind(settings: dict[str, Any]) -> Any:

@@ -114,7 +114,7 @@ def estimate(setup: RunSetup, stages: Sequence[Stage], paces: Paces, ranks: int)
             disk += sum(count * (_HASH + (views[teacher] + 1) * _VIEW) for teacher, count in images.items())
             disk += kept_images(setup, stage) * (_HASH + 2 * _LABELS) + _review_bytes(setup, stage)
     last = pace(stages[-1]) if stages else Pace()
-    tested = len(data.test.images) if data.test else 0
+    tested = len(data.test.images) if data.test and setup.plan[-1] in stages else 0
     # The last checkpoint is gone by the time that the baseline has its own best.pth.
     disk += last.weights + max(last.checkpoint, last.weights * setup.options.baseline) + 2 * tested * _RESULTS + _REPORT
     return Estimate(costs, 2 * tested * last.scoring / ranks, disk)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -37,6 +38,7 @@ from mmssl.run.retargeting import leaf_of, score_on, set_classes, train_on
 MODELS = ("small", "medium", "large")
 BATCH_SIZE, FEWEST_STEPS, HOLDOUT_SHARE = 16, 800, 0.15
 LARGE_OBJECTS = 0.25  # of the image's side; half-size crops would cut most such objects
+ENOUGH_PIXELS, SIZE_FOR_LARGE = 28, 160  # across the median object; the input's long side
 _HEADER = "# Written by `mmssl fit`. You may edit it, and run it with `mmssl train`.\n"
 # Settings of a loop that speak of another run's pool or launch.
 _NOT_INHERITED = ("unlabeled", "image_dir", "pool_truth", "stages", "overwrite", "continue_from")
@@ -192,13 +194,16 @@ def _with_review_images(own: LabeledSet, earlier: EarlierRun) -> LabeledSet:
 
 
 def _recipe(labeled: Annotations) -> dict[str, Any]:
-    """Classes that have boxes, the images' usual size up to a limit, and some tens of epochs."""
+    """The images' usual size, up to a limit, and some tens of epochs."""
     largest, epochs, workers = (512, 40, 0) if get_device() == "cpu" else (640, 150, min(8, os.cpu_count() or 1))
     sides = [max(image.width, image.height) for image in labeled.images]
     size = int(np.clip(round(np.median(sides) / 64) * 64, 128, largest))
     objects = [np.sqrt((i.boxes[:, 2:] - i.boxes[:, :2]).prod(1)) / side for i, side in zip(labeled.images, sides)]
     loader: dict[str, Any] = dict(num_workers=workers)
-    if np.median(np.concatenate(objects)) > LARGE_OBJECTS:
+    usual = np.median(np.concatenate(objects))
+    if get_device() == "cpu":  # where more steps are worth more than pixels that the objects do not need
+        size = min(size, SIZE_FOR_LARGE if usual > LARGE_OBJECTS else math.ceil(ENOUGH_PIXELS / usual / 64) * 64)
+    if usual > LARGE_OBJECTS:
         mosaic = dict(type="mmssl.FastMosaic", img_scale=(size, size))
         loader["dataset"] = dict(pipeline=[mosaic, dict(type="mmdet.PackDetInputs", meta_keys=())])
     return dict(

@@ -41,7 +41,11 @@ LARGER_FOUNDATION = "mmssl::teachers/dinov2_base.py"
 def todays_defaults(continues: bool = False) -> dict:
     """A run keeps those that it began with, so that its rounds and its baseline stay alike across releases."""
     larger = dict(foundation=LARGER_FOUNDATION) if get_device() == "cuda" else {}
-    return RunOptions.defaults() | larger | {"rpg": (CYCLE_VIEWS if continues else DEFAULT_VIEWS) | {"soft": True}}
+    return (
+        RunOptions.defaults()
+        | larger
+        | {"rpg": (CYCLE_VIEWS if continues else DEFAULT_VIEWS) | {"soft": True, "prune": True}}
+    )
 
 
 def example_of(labeled: Annotations, upright: bool) -> Frame:

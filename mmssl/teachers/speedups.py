@@ -76,7 +76,8 @@ def tuned(model: nn.Module, pipeline: StockPipeline, record: dict[str, Any], res
     def agrees(ours: Trace, error: float | None = None) -> bool:
         # Where the answer itself is compared before NMS, the features need only be near.
         error = error or PRECISION_ERROR * (2 if dense else 1)
-        return not ours.failed and close(ours.features, stock.features, error) and _finds(ours.result, wanted)
+        near = not ours.failed and close(ours.features, stock.features, error)
+        return near and _finds(ours.result, wanted, PRECISION_ERROR * dense)
 
     blind, folded, resizer, dense = False, False, None, False
     stock = traced(model, boxes)
@@ -126,9 +127,12 @@ def _same(ours: Detections, stock: Detections) -> bool:
     return alike and abs(len(ours) - len(stock)) <= 0.05 * len(stock)
 
 
-def _finds(ours: Detections, wanted: Detections) -> bool:
-    """Whether 95% of the wanted boxes are among ours. Scores may be off by 0.02, or a fifth of the best if less."""
+def _finds(ours: Detections, wanted: Detections, score_share: float = 0) -> bool:
+    """Whether 95% of the wanted boxes are among ours.
+
+    A score may be off by 0.02, or by a fifth of the best if that is less, and in any case by `score_share` of itself.
+    """
     overlaps = bbox_overlaps(torch.from_numpy(wanted.boxes), torch.from_numpy(ours.boxes)).numpy()
-    room = min(0.02, wanted.scores.max(initial=0) / 5)
+    room = np.maximum(min(0.02, wanted.scores.max(initial=0) / 5), score_share * wanted.scores)[:, None]
     alike = (wanted.labels[:, None] == ours.labels) & (np.abs(wanted.scores[:, None] - ours.scores) <= room)
     return bool(((overlaps > 0.9) & alike).any(1).sum() >= 0.95 * len(wanted) > 0)

@@ -15,6 +15,7 @@ from mmssl.labeling import store
 from mmssl.labeling.labeler import Labeler, LabelingData
 from mmssl.labeling.options import LabelingOptions
 from mmssl.report.text import labelling_notes
+from mmssl.teachers.base import View
 
 
 class SquareFinder:
@@ -187,3 +188,26 @@ def test_the_holdout_finds_the_focus_and_given_weights_win(tmp_path):
     assert 16 <= focus <= 64 and right == [True] * 6
     focus, right = run(size_weights=(1, 2, 3, 2, 1))
     assert focus is None and sum(right) == 2
+
+
+def test_only_the_views_that_add_something_are_run_on_the_pool(tmp_path):
+    class Uneven(SquareFinder):
+        """Dark squares show only at half the size, and bright ones at every size."""
+
+        def find(self, pixels, view):
+            sizes.append(view.size)
+            found = super().find(pixels, view)
+            return found if view.size == 0.5 or pixels[..., 0].max() > 128 else Detections()
+
+    sizes = []
+    write_pool(tmp_path, 24)
+    images = list(iter_pool(tmp_path / "pool"))
+    truth = []
+    for image in images[:12]:
+        pixels = cv2.imread(image.path)
+        boxes = SquareFinder().find(pixels, View()).boxes
+        truth.append(LabeledImage(*image[:3], *pixels.shape[1::-1], boxes, np.zeros(1, int), np.zeros(1, bool)))
+    pool, holdout = PoolIndex.build(images[12:], tmp_path).keyed(), Annotations(("square",), (1,), truth)
+    labeler = Labeler(LabelingOptions.of(dict(prune=True)), LabelingData(pool, ("square",), (1,), holdout=holdout))
+    labels = labeler.label([(Uneven(), np.array([0]), 1.0)], tmp_path)
+    assert labels.stats.views == 2 and set(sizes[-24:]) == {0.5, 1.0} and len(sizes) <= 12 * 5 + 2 * 12 * 2

@@ -12,8 +12,10 @@ from mmssl import api
 from mmssl.errors import MmsslError
 from mmssl.io.annotations import read_annotations
 from mmssl.io.export import write_set
+from mmssl.io.records import Annotations, LabeledImage
 from mmssl.mmconfig.loading import load_config
 from mmssl.plan import RunOptions
+from mmssl.run import fitting
 from mmssl.run.data import load_data
 from mmssl.splits.stored import Cuts
 
@@ -106,3 +108,10 @@ def test_a_users_own_detector_takes_the_folders_data_and_classes(shapes, tmp_pat
     summary = api.fit(tmp_path / "set", shapes / "pool", tmp_path / "run", model=model, options=options)
     assert summary.classes == ["blue", "red"] and summary.stages[0].steps == 60 and summary.best.scores.mAP > 0.3
     assert summary.data.labeled + summary.data.holdout == 16 and summary.data.test is None
+
+
+@pytest.mark.parametrize(("side", "box", "size"), [(512, 26, 512), (1920, 154, 384), (200, 66, 160), (96, 20, 128)])
+def test_a_cpu_takes_no_more_pixels_than_the_objects_need(side, box, size, monkeypatch):
+    monkeypatch.setattr(fitting, "get_device", lambda: "cpu")
+    image = LabeledImage(1, "", "", side, side, np.array([[0, 0, box, box]]), np.zeros(1, int), np.zeros(1, bool))
+    assert fitting._recipe(Annotations(("a",), (1,), [image]))["input_size"] == size
