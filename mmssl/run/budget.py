@@ -43,7 +43,7 @@ def fit_into(cfg: Config, minutes: float) -> tuple[float, dict[str, Any]]:
             f"{minutes:g} minutes leave no time for training here. Give more, or a smaller model or input_size."
         )
     loop: dict[str, Any] = dict(max_pool=most) if most < pool else {}
-    choices = [f"{steps:,.0f} steps a stage", f"{most:,} of the {pool:,} pool images"]
+    choices = [f"{steps:,.0f} steps for the longest stage", f"{most:,} of the {pool:,} pool images"]
     if not keeps_guests:
         gone, given = {stage.number for stage in guests}, enumerate(setup.options.teachers, 1)
         loop.update(foundation=False, teachers=[msgspec.to_builtins(own) for n, own in given if n not in gone])

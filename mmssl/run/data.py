@@ -23,7 +23,7 @@ from mmssl.splits.groups import Grouping
 from mmssl.splits.stored import Cuts
 
 DEFAULT_HOLDOUT_SHARE = 0.1
-HANDFUL = 15  # images; a hold-out of no more is too noisy to decide alone
+HANDFUL = 15  # images; a hold-out of no more is too noisy to calibrate labels alone
 FROM_LOADER, FROM_EARLIER = "val_dataloader", "the first cycle"
 
 
@@ -67,15 +67,6 @@ class RunData:
         if self.holdout and self.spare_fold and stage.number == 1:
             return merge_annotations([self.holdout, self.labeled.subset(self.folds == 0)])
         return self.holdout
-
-    @property
-    def noise(self) -> float:
-        """By how much a model may trail on a very small hold-out without being worse: a share's standard error."""
-        return 0.5 / self.holdout.box_counts().sum() ** 0.5 if _is_handful(self.holdout) and self.holdout else 0
-
-
-def _is_handful(holdout: Annotations | None) -> bool:
-    return holdout is not None and len(holdout.images) <= HANDFUL
 
 
 def load_data(cfg: Config, options: RunOptions, cuts: Cuts, earlier: Sets | None = None) -> RunData:
@@ -142,7 +133,8 @@ def load_data(cfg: Config, options: RunOptions, cuts: Cuts, earlier: Sets | None
         absent = [labeled.classes[label] for label in np.flatnonzero(part.box_counts() == 0)] if part else []
         if absent:
             notes.append(f"The {what} has no box of {listing(absent, 20)}, so {result}.")
-    spare = options.can_spare_fold and _is_handful(holdout) and len(set(grouping.of(labeled.images))) >= FOLDS
+    few = holdout is not None and len(holdout.images) <= HANDFUL
+    spare = options.can_spare_fold and few and len(set(grouping.of(labeled.images))) >= FOLDS
     count = FOLDS if spare else options.num_folds
     folds = cuts.assign(["folds", source], labeled, grouping, [1 / count] * count)
     if spare:

@@ -26,13 +26,9 @@ class Ledger:
         return records
 
     def best(self, records: Records, *kinds: str) -> Stage | None:
-        """Among the student's weights of these kinds, and those that it started from. The first of equals wins.
-
-        A very small hold-out overrules a later round only by more than its noise.
-        """
-        noise = self.setup.data.noise if self.setup.options.out_of_fold else 0
+        """Among the student's weights of these kinds, and those that it started from. The first of equals wins."""
         stages = [s for s in records if s.kind in ("teacher", "start", *kinds) and self.setup.is_student(s)]
-        return max(stages, key=lambda s: mean_ap(records[s]) + noise * _rank(s), default=None)
+        return max(stages, key=lambda stage: mean_ap(records[stage]), default=None)
 
     def stopped_before(self, stage: Stage, records: Records) -> bool:
         """Whether `patience` rounds in a row before this one, or its twin, failed to improve on the hold-out."""
@@ -104,11 +100,6 @@ class Ledger:
                 f"{self.folder.of(stage)} was made with other data or settings. Changed: {', '.join(changes)}. "
                 "Use another --work-dir, or redo what changed with --cfg-options train_cfg.overwrite=True."
             )
-
-
-def _rank(stage: Stage) -> float:
-    """How far ahead a stage is expected to be: a baseline by its longer training, and a round also by its labels."""
-    return (stage.number + 1 if stage.teachers else 1) if stage.start else 0
 
 
 def mean_ap(record: StageRecord) -> float:

@@ -36,16 +36,15 @@ from mmssl.teachers.opening import find_teacher, first_frame
 from mmssl.training.stage_config import StageRecipe
 
 LARGER_FOUNDATION = "mmssl::teachers/dinov2_base.py"
+# In a cycle's short round, the news is in the labelled images: the pool's labels only repeat what the model knows.
+CYCLE_SHARES = dict(labeled_share=0.65, labeled_finish=0.5)
 
 
 def todays_defaults(continues: bool = False) -> dict:
     """A run keeps those that it began with, so that its rounds and its baseline stay alike across releases."""
     larger = dict(foundation=LARGER_FOUNDATION) if get_device() == "cuda" else {}
-    return (
-        RunOptions.defaults()
-        | larger
-        | {"rpg": (CYCLE_VIEWS if continues else DEFAULT_VIEWS) | {"soft": True, "prune": True}}
-    )
+    views, shares = (CYCLE_VIEWS, CYCLE_SHARES) if continues else (DEFAULT_VIEWS, {})
+    return RunOptions.defaults() | larger | shares | {"rpg": views | {"soft": True, "prune": True}}
 
 
 def example_of(labeled: Annotations, upright: bool) -> Frame:

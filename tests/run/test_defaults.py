@@ -4,12 +4,8 @@ import pytest
 from miniature import mmssl, names, read
 from shapes import write_learner, write_shapes
 
-from mmssl.io.run_records import Scores, StageRecord
 from mmssl.labeling import labeler
-from mmssl.mmconfig.loading import load_config
 from mmssl.plan import FOUNDATION, RunOptions
-from mmssl.run.ledger import Ledger
-from mmssl.run.setup import RunSetup
 
 
 @pytest.mark.parametrize(
@@ -52,11 +48,3 @@ def test_a_handful_of_images_is_joined_by_a_fold_that_no_teacher_has_seen(small_
     assert read(tmp_path, "run/round_1/stage.json")["steps"] == 3
     boxes = read(tmp_path, "run/round_1/inputs/pseudo.json")["annotations"]
     assert boxes and all(0.1 < box["chance"] <= 1 for box in boxes)
-
-
-@pytest.mark.parametrize(("baseline", "best"), [(0.6, "round_1"), (0.8, "baseline/round_1")])
-def test_a_handful_of_images_overrules_the_round_only_by_a_wide_margin(small_holdout, baseline, best):
-    setup = RunSetup(load_config(small_holdout))  # six boxes, so 0.2 is noise
-    scores = [0.55, 0.5, baseline]
-    records = {stage: StageRecord({}, 4, scores=Scores(own, 0, 0, {})) for stage, own in zip(setup.plan, scores)}
-    assert Ledger(setup).best(records, "round", "baseline").name == best
