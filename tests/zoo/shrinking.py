@@ -58,6 +58,8 @@ def _narrow(model, folder):
         part.update({key: few for key, few in FEW.items() if type(part.get(key)) is int and part[key] > few})
         if re.search("ResNet$|ResNeSt|Res2Net", kind):
             part.update(depth=min(part["depth"], 50), base_channels=8, stem_channels=8)
+        if kind == "TridentResNet":  # without pretrained weights, its own convolutions keep whatever was in memory
+            part["init_cfg"] = dict(type="Kaiming", layer=["Conv2d", "TridentConv"], mode="fan_in", a=3)
         if kind == "ResLayer":
             part.update(depth=18, stage=2)
         if "DETR" in type_name(model) and "num_heads" in part:
