@@ -87,11 +87,14 @@ def write_detector(file, root, extra=""):
 
 
 def write_learner(folder, root, extra="", **loop):
-    """`config.py`, with one teacher and one round at three sizes unless `loop` says otherwise, and `detector.py`."""
+    """`config.py`, with one teacher and one round at three sizes unless `loop` says otherwise, and `detector.py`.
+
+    Its labels are hard, since so short a round learns those more surely.
+    """
     write_detector(Path(folder, "detector.py"), root, extra)
     loop = {
         **dict(type="mmssl.SelfTrainingLoop", unlabeled=f"{root}/pool", num_folds=4, num_teachers=1, num_rounds=1),
-        **dict(foundation=False, round_steps=30, rpg=dict(sizes=(0.8, 1.0, 1.25))),
+        **dict(foundation=False, round_steps=30, rpg=dict(sizes=(0.8, 1.0, 1.25), soft=False)),
         **loop,
     }
     file = Path(folder, "config.py")

@@ -56,9 +56,14 @@ class Survey:
 
         return score(self.truth, {image.image.id: fused(image) for image in self.images}).AP
 
-    def best_focus(self) -> float | None:
+    def _weighted(self, weights: Sequence[float]) -> Ensemble:
+        voters = [voter._replace(weight=weight) for voter, weight in zip(self.ensemble.voters, weights)]
+        return replace(self.ensemble, voters=voters)
+
+    def best_focus(self, weights: Sequence[float] | None = None) -> float | None:
         """None, if no focus beats fixed weights."""
-        return on_first_rank(lambda: max((None, *CANDIDATES), key=partial(self._judge, self.ensemble)))
+        ensemble = self._weighted(weights) if weights else self.ensemble
+        return on_first_rank(lambda: max((None, *CANDIDATES), key=partial(self._judge, ensemble)))
 
     def best_weights(self, fitted: Sequence[int], focus: float | None) -> list[float]:
         """Every voter's weight, with those `fitted` chosen in turn. It is 0 for one that the others can do without."""
@@ -80,9 +85,8 @@ class Survey:
 
     def idle_views(self, weights: Sequence[float], focus: float | None) -> list[View]:
         """The views that these voters can do without, from the largest down. Each keeps its first and one more."""
-        voters = [voter._replace(weight=weight) for voter, weight in zip(self.ensemble.voters, weights)]
-        ensemble = replace(self.ensemble, voters=voters)
-        views = [[one.view for one in ensemble.passes if one.voter == number] for number in range(len(voters))]
+        ensemble = self._weighted(weights)
+        views = [[one.view for one in ensemble.passes if one.voter == number] for number in range(len(weights))]
         optional = {view for own in views for view in own} - {own[0] for own in views}
 
         def fit() -> list[View]:

@@ -103,6 +103,8 @@ class Labeler:
         survey = Survey(ensemble, index, self.data.holdout)
         focus = survey.best_focus() if self.options.focus else None
         weights = survey.best_weights(open_weights, focus)
+        if self.options.focus and not all(weights):  # a teacher that is left out has no say in it
+            focus = survey.best_focus(weights)
         for number in open_weights:
             fate = f"gets the weight {weights[number]:g}" if weights[number] else "adds nothing, and is left out"
             say(f"On the hold-out, teacher {number + 1} {fate}.")

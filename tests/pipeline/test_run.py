@@ -13,7 +13,9 @@ from shapes import write_detector, write_learner
 
 STAGES = ["teacher_1", "teacher_2", "round_1", "round_2", "baseline/round_1", "baseline/round_2"]
 TENSORBOARD = "visualizer = dict(type='Visualizer', vis_backends=[dict(type='TensorboardVisBackend')])"
-LOOP = dict(rotate_folds=True, num_folds=4, num_teachers=2, num_rounds=2, baseline=True)
+LOOP = dict(
+    rpg=dict(sizes=(0.8, 1.0, 1.25)), rotate_folds=True, num_folds=4, num_teachers=2, num_rounds=2, baseline=True
+)
 
 
 @pytest.fixture(scope="module")

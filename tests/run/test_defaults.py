@@ -32,7 +32,7 @@ def test_who_teaches_and_what_each_stage_leaves_out(loop, configs, left_out):
 def small_holdout(tmp_path):
     data = write_shapes(tmp_path / "data", dict(labeled=20, val=3, test=4, pool=8))
     return write_learner(
-        tmp_path, data, num_folds=1, num_teachers=None, round_steps=None, round_share=0.05, baseline=True
+        tmp_path, data, rpg=None, num_folds=1, num_teachers=None, round_steps=None, round_share=0.05, baseline=True
     )
 
 

@@ -52,7 +52,7 @@ def test_thresholds_images_and_teachers_cost_only_what_is_new(learnt, passes):
 
     grown = read(learnt, "run/round_1/pseudo_labels.json")
     teachers = [learnt / f"run/teacher_{number}/weights.pth" for number in (1, 2)]
-    options = "--unlabeled", learnt / "data/pool", "--cfg-options", "train_cfg.rpg.soft=True"
+    options = "--unlabeled", learnt / "data/pool"
     mmssl("label", learnt / "config.py", *teachers, "--out", learnt / "anew.json", *options)
     anew = read(learnt, "anew.json")
     assert grown["images"] == anew["images"]
