@@ -175,7 +175,7 @@ def _labeling_data(
         return _plain_data(cfg, teachers, unlabeled, image_dir, folder, fps), [note]
     in_run, cuts = is_self_training(cfg), Cuts()
     image_dir = image_dir or find_image_dir(cfg, unlabeled)
-    pool_settings = dict(unlabeled=unlabeled, image_dir=image_dir, max_pool=None, video_fps=fps)
+    pool_settings = dict(unlabeled=unlabeled, image_dir=image_dir, max_pool=None, video_fps=fps, out_of_fold=False)
     options = RunOptions.of((dict(cfg.train_cfg) if in_run else dict(num_folds=1)) | pool_settings)
     # A teacher from a run has been kept from that run's hold-out.
     runs = [run for spec in teachers if spec.checkpoint for run in spec.checkpoint.absolute().parents[:3]]
