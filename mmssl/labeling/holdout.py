@@ -67,19 +67,18 @@ class Survey:
 
     def best_weights(self, fitted: Sequence[int], focus: float | None) -> list[float]:
         """Every voter's weight, with those `fitted` chosen in turn. It is 0 for one that the others can do without."""
-        voters, known = list(self.ensemble.voters), self.ensemble.known
+        weights, known = [voter.weight for voter in self.ensemble.voters], self.ensemble.known
 
         def judge(number: int, weight: float) -> float:
-            changed = [voter._replace(weight=weight) if n == number else voter for n, voter in enumerate(voters)]
-            return self._judge(replace(self.ensemble, voters=changed), focus) + NEEDED_GAIN * (weight == 0)
+            changed = [weight if n == number else own for n, own in enumerate(weights)]
+            return self._judge(self._weighted(changed), focus) + NEEDED_GAIN * (weight == 0)
 
         def fit() -> list[float]:
             for number in fitted:
-                others = [n for n, voter in enumerate(voters) if voter.weight and n != number]
+                others = [n for n, weight in enumerate(weights) if weight and n != number]
                 can_go = bool((known[others].any(0) >= known[number]).all())
-                best = max([*WEIGHTS, *[0.0] * can_go], key=partial(judge, number))
-                voters[number] = voters[number]._replace(weight=best)
-            return [voter.weight for voter in voters]
+                weights[number] = max([*WEIGHTS, *[0.0] * can_go], key=partial(judge, number))
+            return weights
 
         return on_first_rank(fit)
 
