@@ -103,14 +103,15 @@ class RunOptions(msgspec.Struct):
     teachers: Any = ()
     foundation: str | bool = FOUNDATION
     out_of_fold: bool = True
-    num_rounds: Annotated[int, msgspec.Meta(ge=0)] = 1
+    num_rounds: Annotated[int, msgspec.Meta(ge=0)] = 2
     rotate_folds: bool = False
-    round_share: Positive = 2
+    round_share: Positive = 1
     round_steps: Count | None = None
     round_epochs: Count | None = None
     round_overrides: dict[str, Any] | None = None
     patience: Count | None = None
     labeled_share: Share | None = 0.35
+    adapt_share: bool = True
     labeled_finish: Annotated[float, msgspec.Meta(ge=0, lt=1)] = 0.25
     oversample_rare: bool = True
     average_rounds: bool = True
@@ -118,7 +119,7 @@ class RunOptions(msgspec.Struct):
     first_rpg: dict[str, Any] | None = None
     baseline: bool = False
     continue_from: str | None = None
-    cycle_share: Positive = 0.3
+    cycle_share: Positive = 0.6
     stages: str | list[str] | None = None
     overwrite: bool = False
 
@@ -130,6 +131,8 @@ class RunOptions(msgspec.Struct):
         implied: dict[str, Any] = dict(rotate_folds=True) if ours.get("holdout") == "fold" else {}
         if implied or ours.get("rotate_folds") or ours.get("num_teachers"):
             implied["num_folds"] = FOLDS
+        if "labeled_share" in ours:
+            implied["adapt_share"] = False
         if ours.get("foundation") is True:
             ours["foundation"] = stored.get("foundation") or FOUNDATION
         return checked(stored | implied | ours, RunOptions, "train_cfg")
@@ -138,7 +141,7 @@ class RunOptions(msgspec.Struct):
     def defaults() -> dict[str, Any]:
         """Those that shape a run's result, for it to keep."""
         plan = "num_folds foundation out_of_fold num_rounds rotate_folds round_share cycle_share"
-        training = "labeled_share labeled_finish oversample_rare average_rounds"
+        training = "labeled_share adapt_share labeled_finish oversample_rare average_rounds"
         return {name: getattr(RunOptions(), name) for name in [*plan.split(), *training.split()]}
 
     def __post_init__(self) -> None:
@@ -195,12 +198,13 @@ class RunOptions(msgspec.Struct):
         start = [Stage("start", 0, 0 if spare_fold and start_votes else fold(1, False))] * (
             own_start and self.num_rounds > 0
         )
+        again = teachers[-1:] if self.foundation and not spare_fold else []  # a handful could not tell its weight
         rounds: list[Stage] = []
         twins: list[Stage] = []
         for number in range(1, self.num_rounds + 1):
             first, left_out = [*start, *teachers][0], fold(number, self.rotate_folds)
-            voters = tuple(rounds[-1:] or teachers + start * start_votes)
-            rounds.append(Stage("round", number, left_out, [first, *rounds][-1], voters))
+            voters = [rounds[-1], *again] if rounds else teachers + start * start_votes
+            rounds.append(Stage("round", number, left_out, [first, *rounds][-1], tuple(voters)))
             twins.append(Stage("baseline", number, left_out, [first, *twins][-1], twin=rounds[-1]))
         return [*teachers, *start, *rounds, *twins * self.baseline]
 

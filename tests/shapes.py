@@ -94,7 +94,7 @@ def write_learner(folder, root, extra="", **loop):
     write_detector(Path(folder, "detector.py"), root, extra)
     loop = {
         **dict(type="mmssl.SelfTrainingLoop", unlabeled=f"{root}/pool", num_folds=4, num_teachers=1, num_rounds=1),
-        **dict(foundation=False, round_steps=30, rpg=dict(sizes=(0.8, 1.0, 1.25), soft=False)),
+        **dict(foundation=False, adapt_share=False, round_steps=30, rpg=dict(sizes=(0.8, 1.0, 1.25), soft=False)),
         **loop,
     }
     file = Path(folder, "config.py")

@@ -13,6 +13,7 @@ _DEFAULTS_SINCE_2 = dict(
     round_share=1,
     rotate_folds=True,
     labeled_share=0.35,
+    adapt_share=False,
     labeled_finish=0.25,
     oversample_rare=True,
     average_rounds=True,

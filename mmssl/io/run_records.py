@@ -114,6 +114,7 @@ class StageRecord(Struct):
     own_schedule: tuple[int, int] | None = None
     steps: int | None = None
     labels: LabelStats | None = None
+    labeled_share: float | None = None
     weights: str = ""
     scores: Scores | None = None
     averaged: bool = False
@@ -136,6 +137,7 @@ class StageSummary(Struct):
     labeling_seconds: float | None
     labels: LabelStats | None
     averaged: bool = False
+    labeled_share: float | None = None
 
 
 class Choice(Struct):

@@ -54,8 +54,10 @@ Vote = tuple[Teacher, np.ndarray, float | None]
 
 
 class Labeler:
-    def __init__(self, options: LabelingOptions, data: LabelingData) -> None:
-        self.options, self.data = options, data
+    """A teacher that has predictions in the folder of an `earlier` labelling goes on with those."""
+
+    def __init__(self, options: LabelingOptions, data: LabelingData, earlier: Path | None = None) -> None:
+        self.options, self.data, self.earlier = options, data, earlier
 
     def limits(self) -> Limits:
         """Those to open its teachers with."""
@@ -134,7 +136,8 @@ class Labeler:
     def ensemble(self, teachers: Sequence[Vote], folder: Path, score_floor: float | None) -> Ensemble:
         data, voters, orders = self.data, [], []
         for number, (teacher, labels, weight) in enumerate(teachers):
-            store = TeacherStore(folder / f"teacher_{digest([teacher.digest, data.upright])}")
+            name = f"teacher_{digest([teacher.digest, data.upright])}"
+            store = TeacherStore((self.earlier if self.earlier and (self.earlier / name).is_dir() else folder) / name)
             voters.append(Voter(teacher, labels, weight or 1.0, store))
             # After its weightiest size, each teacher starts at another one, so that early views differ in both.
             first, *others = (Pass(number, *view) for view in self.views(teacher))

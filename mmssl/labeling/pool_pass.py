@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 
@@ -19,7 +20,7 @@ from mmssl.labeling.store import PredictionStore, StoredVotes
 from mmssl.ranks import on_first_rank
 from mmssl.selection.calibration import Calibration
 from mmssl.selection.ranking import ScoreHistogram, take_disputed
-from mmssl.selection.screening import can_save_work, draw_sample, fit_gate
+from mmssl.selection.screening import SHORTLIST, can_save_work, draw_sample, fit_gate
 from mmssl.selection.thresholds import ClassThresholdFilter, Evidence, Thresholds
 
 SCREENING_MISSES = 0.04  # the share of the kept images that all gates together may be expected to lose
@@ -59,9 +60,10 @@ class PoolPass:
         wanted = self.selector.wanted(size, len(self.labeled.images) if self.labeled else 0)
         candidates = np.ones(size, bool)
         # Thresholds come from the same images with and without screening, so that labels do too.
-        screenable = can_save_work(size, wanted, final)
+        shortlists = self.soft and bool(self.calibration) and self.selector.sets_no_score
+        screenable = can_save_work(size, wanted, final, shortlists)
         sample = draw_sample(size) if screenable else candidates
-        levels = self._levels() if screenable and self.screen else []
+        levels = self._levels()[: 1 if shortlists else None] if screenable and self.screen else []
         for level in [*levels, final]:
             self._fill(level, sample if levels else candidates, "Labelling a sample" if levels else "Labelling")
         thresholds, hard = on_first_rank(partial(self._derive, sample))
@@ -70,6 +72,8 @@ class PoolPass:
         for level in levels:
             self._fill(level, candidates, f"Screening with {level} of {final} views")
             gate = partial(self._screen, level, candidates, sample, thresholds, wanted, SCREENING_MISSES / len(levels))
+            if shortlists:
+                gate = partial(self._shortlist, level, sample, thresholds, wanted)
             reached[level], (candidates, passed) = candidates, on_first_rank(gate)
             recall *= passed
         self._fill(final, candidates, "Labelling")
@@ -130,6 +134,19 @@ class PoolPass:
             [gate.passes(best) for best in self.store.column(level, "best", candidates)]
         )
         return passed | sample, gate.recall
+
+    def _shortlist(
+        self, level: int, sample: np.ndarray, thresholds: Thresholds, wanted: int
+    ) -> tuple[np.ndarray, float]:
+        """Like `_screen`, but this level decides. Soft labels need images with objects, and not the surest ones."""
+        groups, share, passed = self.store.pool.groups, wanted / len(sample), np.zeros_like(sample)
+        best = partial(self.store.column, level, "best", ~passed)
+        any_score = replace(thresholds, image=np.zeros(len(self.classes)))
+        listed = self.selector.select(best, groups, any_score, math.ceil(SHORTLIST * wanted))[0]
+        passed[listed] = True
+        final = partial(self.store.column, self.store.num_views, "best", sample)
+        kept = self.selector.select(final, groups[sample], thresholds, math.ceil(share * sample.sum()))[0]
+        return passed | sample, float(passed[sample][kept].mean()) if len(kept) else 1.0
 
     def _select(
         self, reached: dict[int, np.ndarray], thresholds: Thresholds, hard: Thresholds, wanted: int, recall: float

@@ -23,7 +23,7 @@ from mmssl.splits.groups import Grouping
 from mmssl.splits.stored import Cuts
 
 DEFAULT_HOLDOUT_SHARE = 0.1
-HANDFUL = 15  # images; a hold-out of no more is too noisy to calibrate labels alone
+HANDFUL = 15  # images; a hold-out of no more is too noisy to calibrate labels or to choose models alone
 FROM_LOADER, FROM_EARLIER = "val_dataloader", "the first cycle"
 
 
@@ -41,6 +41,7 @@ class RunData:
 
     `in_use` knows every labelled image, to keep it from the pool. `listed` has the paths of all that the
     train_dataloader lists, also of those that a run does not train on. With `spare_fold`, no teacher trains on fold 0.
+    A hold-out that is a `handful` decides between models only where they are far apart.
     """
 
     labeled: Annotations
@@ -54,6 +55,7 @@ class RunData:
     listed: list[str]
     cuts: Cuts
     spare_fold: bool = False
+    handful: bool = False
     notes: list[str] = field(default_factory=list)
 
     def training_images(self, stage: Stage) -> Annotations:
@@ -133,7 +135,7 @@ def load_data(cfg: Config, options: RunOptions, cuts: Cuts, earlier: Sets | None
         absent = [labeled.classes[label] for label in np.flatnonzero(part.box_counts() == 0)] if part else []
         if absent:
             notes.append(f"The {what} has no box of {listing(absent, 20)}, so {result}.")
-    few = holdout is not None and len(holdout.images) <= HANDFUL
+    few = options.out_of_fold and holdout is not None and len(holdout.images) <= HANDFUL
     spare = options.can_spare_fold and few and len(set(grouping.of(labeled.images))) >= FOLDS
     count = FOLDS if spare else options.num_folds
     folds = cuts.assign(["folds", source], labeled, grouping, [1 / count] * count)
@@ -144,7 +146,7 @@ def load_data(cfg: Config, options: RunOptions, cuts: Cuts, earlier: Sets | None
             "The rounds train on those too."
         )
     ious = dict(zip(labeled.classes, class_ious(configured_ious(cfg), labeled.classes).tolist()))
-    return RunData(labeled, folds, holdout, source, test, ious, grouping, in_use, listed, cuts, spare, notes)
+    return RunData(labeled, folds, holdout, source, test, ious, grouping, in_use, listed, cuts, spare, few, notes)
 
 
 def refuse_other_classes(classes: Sequence[str], earlier: Sequence[str]) -> None:

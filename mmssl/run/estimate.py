@@ -12,7 +12,7 @@ from mmssl.plan import Stage
 from mmssl.run.pace import Pace, Paces, kind_of
 from mmssl.run.pool import some_paths
 from mmssl.run.setup import RunSetup
-from mmssl.selection.screening import can_save_work, draw_sample
+from mmssl.selection.screening import SHORTLIST, can_save_work, draw_sample
 
 FINAL = "final comparison"
 # Bytes that cannot be measured before a model is trained: an image's hash, one view's stored boxes, a scored image's
@@ -107,9 +107,7 @@ def estimate(setup: RunSetup, stages: Sequence[Stage], paces: Paces, ranks: int)
             cost.other += _validations(setup, stage) * scored * own.scoring / ranks
         if has_to_label(setup, stage):
             views = {teacher: pace(teacher).views for teacher in stage.teachers}
-            images = {
-                teacher: _labeled_images(setup, stage, own, sum(views.values())) for teacher, own in views.items()
-            }
+            images = {teacher: _labeled_images(setup, stage, teacher, views) for teacher in views}
             cost.labeling = {teacher: count * pace(teacher).labeling / ranks for teacher, count in images.items()}
             disk += sum(count * (_HASH + (views[teacher] + 1) * _VIEW) for teacher, count in images.items())
             disk += kept_images(setup, stage) * (_HASH + 2 * _LABELS) + _review_bytes(setup, stage)
@@ -138,14 +136,19 @@ def _validations(setup: RunSetup, stage: Stage) -> int:
     return length // interval if cfg.get("val_cfg") is not None and interval < length else 0
 
 
-def _labeled_images(setup: RunSetup, stage: Stage, views: int, all_views: int) -> float:
-    """A teacher's work, in images at all its views. An image that screening stops has had one or two of them."""
+def _labeled_images(setup: RunSetup, stage: Stage, teacher: Stage, views: dict[Stage, int]) -> float:
+    """A teacher's work, in images at all its views. An image that screening stops has had at most two."""
     assert setup.pool is not None
     size, wanted = len(setup.pool.pool), kept_images(setup, stage)
     whole, evidence = size, setup.data.evidence(stage)
-    if setup.labeling_options(stage).screen and can_save_work(size, wanted, all_views):
-        whole = min(size, 3 * wanted + int(draw_sample(size).sum()))
-    return whole + (size - whole) * min(1, 1.5 / views) + (len(evidence.images) if evidence else 0)
+    options = setup.labeling_options(stage)
+    shortlists = options.soft and bool(evidence) and options.build_filter().sets_no_score
+    if options.screen and can_save_work(size, wanted, sum(views.values()), shortlists):
+        whole = min(size, round((SHORTLIST if shortlists else 3) * wanted) + int(draw_sample(size).sum()))
+    elif stage.number > 1 and not teacher.start:  # its predictions are stored
+        return 0
+    screening = (teacher == stage.teachers[0]) if shortlists else 1.5
+    return whole + (size - whole) * min(1, screening / views[teacher]) + (len(evidence.images) if evidence else 0)
 
 
 def _review_bytes(setup: RunSetup, stage: Stage) -> float:

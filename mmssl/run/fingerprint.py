@@ -67,6 +67,7 @@ class Fingerprints:
                 "the teachers' views": [bool(vote.cfg and vote.cfg.get("one_view")) for vote in votes],
                 "groups": [options.group_field, options.group_pattern],
                 "labeled_share": options.labeled_share,
+                "adapt_share": options.adapt_share,
                 "labeled_finish": options.labeled_finish,
             }
         return parts | {name: digest(portable(value)) for name, value in settings.items()}

@@ -11,6 +11,7 @@ from mmssl.run.setup import RunSetup
 from mmssl.run.upgrade import in_todays_terms
 
 Records = dict[Stage, StageRecord]
+HANDFUL_MARGIN = 0.1  # in mAP, by which a handful of images must prefer another model to the last round
 
 
 class Ledger:
@@ -28,7 +29,11 @@ class Ledger:
     def best(self, records: Records, *kinds: str) -> Stage | None:
         """Among the student's weights of these kinds, and those that it started from. The first of equals wins."""
         stages = [s for s in records if s.kind in ("teacher", "start", *kinds) and self.setup.is_student(s)]
-        return max(stages, key=lambda stage: mean_ap(records[stage]), default=None)
+        top = max(stages, key=lambda stage: mean_ap(records[stage]), default=None)
+        if not (top and self.setup.data.handful):
+            return top
+        near = [stage for stage in stages if mean_ap(records[stage]) >= mean_ap(records[top]) - HANDFUL_MARGIN]
+        return max(near, key=lambda stage: (stage.kind == "round", stage.number if stage.start else 0))
 
     def stopped_before(self, stage: Stage, records: Records) -> bool:
         """Whether `patience` rounds in a row before this one, or its twin, failed to improve on the hold-out."""

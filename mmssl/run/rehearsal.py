@@ -31,6 +31,7 @@ from mmssl.mmconfig.datasets import split_leaves
 from mmssl.models.tuning import describe_speedups
 from mmssl.models.uncertain import describe_support
 from mmssl.plan import Stage
+from mmssl.progress import following
 from mmssl.ranks import gather, on_first_rank
 from mmssl.run.estimate import has_to_label
 from mmssl.run.folder import WEIGHTS_FILE
@@ -107,7 +108,8 @@ def _rehearse(setup: RunSetup, stage: Stage, scratch: Path, pace: Pace, finished
 @contextmanager
 def _trying(stage: Stage, what: str) -> Iterator[None]:
     try:
-        with redirect_stdout(io.StringIO()), warnings.catch_warnings(record=True):  # the stage's log will have them
+        # The stage's log will have these lines and warnings.
+        with redirect_stdout(io.StringIO()), warnings.catch_warnings(record=True), following({}, may_draw=False):
             yield
     except Exception as error:  # the model and the pipelines are the user's own program
         place = traceback.extract_tb(error.__traceback__)[-1]

@@ -65,6 +65,8 @@ class RunSetup:
         self._labeling = [LabelingOptions.of(self.given_rpg(first), self.record.defaults["rpg"]) for first in (0, 1)]
         self.earlier = EarlierRun.open(options.continue_from, cfg.work_dir) if options.continue_from else None
         self.data, self._earlier_pool = on_first_rank(self._load_data)
+        if self.data.spare_fold:  # round 1 trains on it, and leaves too few images to fit the views on
+            self._labeling[0].focus = self._labeling[0].prune = False
         self.classes = self.data.labeled.classes
         self.student = TeacherSpec(student_config(cfg), None, self.classes, "The student")
 
@@ -113,7 +115,8 @@ class RunSetup:
 
     def labeler(self, stage: Stage) -> Labeler:
         assert self.pool is not None
-        return Labeler(self.labeling_options(stage), replace(self.pool, holdout=self.data.evidence(stage)))
+        data = replace(self.pool, holdout=self.data.evidence(stage))
+        return Labeler(self.labeling_options(stage), data, self.folder.of(Stage("round", 1)) / "predictions")
 
     def spec(self, stage: Stage) -> TeacherSpec:
         """Its `checkpoint` is set only for a given teacher."""

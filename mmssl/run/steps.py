@@ -25,6 +25,7 @@ from mmssl.run.estimate import job_name
 from mmssl.run.exposure import stored_labels
 from mmssl.run.folder import LABELS_FILE, REVIEW_FILE, REVIEW_FOLDER
 from mmssl.run.setup import RunSetup
+from mmssl.run.undertraining import labeled_share
 from mmssl.training.hooks import Diverged
 from mmssl.training.progress_hook import ProgressHook
 from mmssl.training.schedule import Schedule
@@ -72,6 +73,8 @@ def train(setup: RunSetup, stage: Stage, record: StageRecord, pseudo: Annotation
     if not record.schedule or not record.own_schedule:  # fixed from here on, also for another number of ranks
         lengths = recipe.schedules(images, len(pseudo.images) if pseudo else 0, setup.data.labeled, get_world_size())
         record.schedule, record.own_schedule = lengths
+    if pseudo and not on_first_rank(lambda: setup.folder.has_begun_training(stage)):
+        record.labeled_share = labeled_share(setup, stage)
     record.labeled_images, record.diverged = len(images.images), False
 
     def begin() -> bool:
@@ -84,7 +87,7 @@ def train(setup: RunSetup, stage: Stage, record: StageRecord, pseudo: Annotation
 
     start = str(setup.trained(stage.start).checkpoint) if stage.start else setup.load_from(stage)
     schedules = Schedule(*record.schedule), Schedule(*record.own_schedule)
-    launch = Launch(folder, *schedules, start, on_first_rank(begin), twin.steps if twin else None)
+    launch = Launch(folder, *schedules, start, on_first_rank(begin), twin.steps if twin else None, record.labeled_share)
     steps = launch.stop_at or launch.schedule.steps
     say(f"{stage.name}: {'resuming' if launch.resume else 'training'}, {steps} steps in all.")
     begin_job(job_name(stage, "training"))

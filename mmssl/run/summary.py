@@ -60,7 +60,7 @@ class SummaryWriter:
 
     def _describe(self, stage: Stage, record: StageRecord) -> StageSummary:
         assert record.scores is not None
-        shared = ("steps", "given", "labeled_images", "averaged", "seconds", "labeling_seconds", "labels")
+        shared = "steps given labeled_images labeled_share averaged seconds labeling_seconds labels"
         return StageSummary(
             name=stage.name,
             kind=stage.kind,
@@ -68,7 +68,7 @@ class SummaryWriter:
             scored_on="hold-out" if self.setup.data.holdout else f"fold {(stage.left_out or 0) + 1}",
             trained_on_scored_images=self.exposure.has_seen(stage, self.setup.data.scoring_images(stage)),
             scores=record.scores,
-            **{name: getattr(record, name) for name in shared},
+            **{name: getattr(record, name) for name in shared.split()},
         )
 
     def _keep(self, stage: Stage | None, records: Records, arm: int) -> Choice | None:

@@ -15,6 +15,7 @@ import numpy as np
 
 NEIGHBOURS = 12  # the fewest sample images, of the nearest scores, whose moves an image draws from
 SIMULATED_SCORES = 2_000_000
+SHORTLIST = 1.1  # images for each that is wanted, since some turn out to have no label
 
 Select = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
@@ -27,9 +28,9 @@ def draw_sample(pool_size: int) -> np.ndarray:
     return sample
 
 
-def can_save_work(pool_size: int, wanted: int, num_views: int) -> bool:
-    """Screening passes on about three times the wanted images, and needs a sample beside them."""
-    return num_views >= 3 and pool_size >= 256 and wanted <= pool_size / 4
+def can_save_work(pool_size: int, wanted: int, num_views: int, shortlists: bool) -> bool:
+    """Gates pass on about three times the wanted images. They and a shortlist need a sample beside those."""
+    return num_views >= 3 and pool_size >= 256 and wanted <= pool_size / (2 if shortlists else 4)
 
 
 @dataclass

@@ -39,6 +39,7 @@ class Launch:
     initial_weights: str | None
     resume: bool = False
     stop_at: int | None = None
+    labeled_share: float | None = None
 
 
 class StageRecipe:
@@ -159,7 +160,7 @@ class StageRecipe:
             self.data.habits,
             ann_file=str(folder / "inputs" / "labeled.json"),
             pseudo_file=str(folder / "inputs" / "pseudo.json") if self.stage.teachers else None,
-            labeled_share=self.options.labeled_share,
+            labeled_share=launch.labeled_share or self.options.labeled_share,
             oversample_rare=self.options.oversample_rare if self.is_round else self.cfg.get("oversample_rare", False),
             mark_uncertain=True,
             parts=self.data.parts,

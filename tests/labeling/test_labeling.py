@@ -77,6 +77,24 @@ def test_screening_saves_passes_and_changes_no_label(tmp_path):
     assert run(screen=True) == (screened, stats, 0)
 
 
+def test_soft_labels_run_the_further_views_on_a_shortlist_alone(tmp_path):
+    write_pool(tmp_path, 500)
+    square = np.array([[20.0, 10, 50, 30]]), np.zeros(1, int), np.zeros(1, bool)
+    truth = [LabeledImage(*image[:3], 100, 60, *square) for image in list(iter_pool(tmp_path / "pool"))[:8]]
+    settings = dict(sizes=(0.8, 1.0, 1.2), size_weights=(1, 2, 1), soft=True, filter=dict(num_images=150))
+
+    def run(screen):
+        teachers, holdout = [SquareFinder(0), SquareFinder(1)], Annotations(("square",), (0,), truth)
+        return *label(tmp_path, teachers, str(screen), holdout=holdout, screen=screen, **settings), teachers
+
+    exhaustive = run(screen=False)[0]
+    labels, stats, (first, second) = run(screen=True)
+    both, whole = labels.keys() & exhaustive.keys(), stats.screening.fully_predicted
+    assert len(labels) == 150 and len(both) > 135 and all(labels[image] == exhaustive[image] for image in both)
+    assert whole <= 165 + 64 and second.passes <= 3 * (whole + 8) and first.passes <= 500 + 2 * (whole + 8)
+    assert stats.screening.estimated_recall == pytest.approx(len(both) / 150, abs=0.1)
+
+
 def test_a_teacher_votes_only_on_the_classes_that_it_knows(tmp_path):
     class Fixed(SquareFinder):
         def find(self, pixels, view):

@@ -1,11 +1,16 @@
 """The run that a config gets when it names only its pool."""
 
+from unittest.mock import Mock
+
 import pytest
 from miniature import mmssl, names, read
 from shapes import write_learner, write_shapes
 
+from mmssl.datasets import pseudo
 from mmssl.labeling import labeler
 from mmssl.plan import FOUNDATION, RunOptions
+from mmssl.run.ledger import Ledger
+from mmssl.run.undertraining import raised_share
 
 
 @pytest.mark.parametrize(
@@ -23,7 +28,7 @@ from mmssl.plan import FOUNDATION, RunOptions
     ],
 )
 def test_who_teaches_and_what_each_stage_leaves_out(loop, configs, left_out):
-    options = RunOptions.of(loop, RunOptions.defaults())
+    options = RunOptions.of(dict(num_rounds=1) | loop, RunOptions.defaults())
     assert [entry.config for entry in options.entries] == configs
     assert [stage.left_out for stage in options.plan()] == left_out
 
@@ -48,3 +53,30 @@ def test_a_handful_of_images_is_joined_by_a_fold_that_no_teacher_has_seen(small_
     assert read(tmp_path, "run/round_1/stage.json")["steps"] == 3
     boxes = read(tmp_path, "run/round_1/inputs/pseudo.json")["annotations"]
     assert boxes and all(0.1 < box["chance"] <= 1 for box in boxes)
+
+
+@pytest.mark.parametrize(
+    ("handful", "last", "best"), [(True, 0.55, "round_2"), (True, 0.3, "round_1"), (False, 0.55, "baseline/round_1")]
+)
+def test_a_handful_of_images_overrules_the_last_round_only_by_a_wide_margin(handful, last, best):
+    plan = RunOptions.of(dict(foundation=False, baseline=True)).plan()
+    records = {stage: Mock(scores=Mock(mAP=mAP)) for stage, mAP in zip(plan, (0.5, 0.56, last, 0.6, 0.4), strict=True)}
+    assert Ledger(Mock(data=Mock(handful=handful))).best(records, "round", "baseline").name == best
+
+
+@pytest.mark.parametrize(
+    ("trained", "holdout", "share"),
+    [(0.77, 0.71, 0.95), (0, 0, 0.95), (0.5, 0.4, 0.65), (0.51, 0.32, 0.35), (0.98, 0.92, 0.35), (0.93, 0.58, 0.35)],
+)
+def test_the_labelled_share_rises_only_for_a_model_that_lacks_steps(trained, holdout, share):
+    assert raised_share(0.35, trained, holdout) == share
+
+
+def test_a_round_from_an_untrained_start_draws_labelled_images_unless_the_share_is_given(learnt, monkeypatch):
+    drawn, slots = [], pseudo.share_slots
+    monkeypatch.setattr(pseudo, "share_slots", lambda *call: drawn.append(call[1]) or slots(*call))
+    teachers = [dict(), str(learnt / "run/best.pth")]
+    config = write_learner(learnt, learnt / "data", teachers=teachers, max_iters=1, round_steps=1, adapt_share=True)
+    mmssl("train", config, "--work-dir", learnt / "short")
+    assert drawn[-1] == read(learnt, "short/summary.json")["stages"][-1]["labeled_share"] == 0.95
+    assert not RunOptions.of(dict(labeled_share=0.35), RunOptions.defaults()).adapt_share

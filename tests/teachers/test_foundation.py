@@ -1,6 +1,7 @@
 """The head on a frozen transformer, and the weights that teachers of other kinds get."""
 
 from collections import Counter
+from unittest.mock import patch
 
 import pytest
 import timm
@@ -10,6 +11,7 @@ from safetensors.torch import save_file
 from shapes import write_learner
 
 from mmssl import api
+from mmssl.labeling.holdout import Survey
 from mmssl.models.foundation import FrozenTransformer
 from mmssl.models.patch_head import PatchHead
 
@@ -39,6 +41,17 @@ def test_the_head_learns_from_features_that_are_computed_once(shapes, tmp_path, 
     assert sum(seen) <= 2 * 16 + 2 * 16 + 24 + 25  # training, hold-out, pool and trials; 480 samples were drawn
     kept = torch.load(tmp_path / "run/teacher_1/weights.pth")["state_dict"]
     assert all(torch.equal(kept[f"backbone.model.{name}"], own) for name, own in weights.items())
+
+
+def test_it_votes_in_the_second_round_without_another_pass_over_the_pool(learnt, passes):
+    write_teacher(learnt)
+    loop = dict(foundation=str(learnt / "teacher.py"), teachers=[str(learnt / "run/best.pth")], num_rounds=2)
+    config = write_learner(learnt, learnt / "data", round_steps=2, rpg=dict(sizes=1.0), **loop)
+    with patch.object(Survey, "best_weights", lambda *_: [1.0, 0.5]):
+        mmssl("train", config, "--work-dir", learnt / "again")
+    assert [stage["labels"]["views"] for stage in read(learnt, "again/summary.json")["stages"][2:]] == [2, 2]
+    pool = Counter(who for who, image in passes if image.startswith("pool"))
+    assert pool["teacher_2"] == pool["round_1"] == 24
 
 
 def test_weights_that_are_missing_or_of_another_model_stop_the_check(shapes, tmp_path):
