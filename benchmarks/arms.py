@@ -18,7 +18,7 @@ PAPER_KEPT_PER_LABELED = 1.2  # 12,000 pool images beside 10,000 labelled ones
 MAIN_ARMS = ("ours", "true_boxes", "no_foundation", "mean_teacher")
 FURTHER_ARMS = ("fold_teachers", "paper", "paper_all")
 # The defaults of version 0.3.0. This arm trains teachers of its own.
-FOLD_TEACHERS = dict(num_folds=5, rotate_folds=True, num_rounds=2, labeled_share=0.35)
+FOLD_TEACHERS = dict(num_folds=5, rotate_folds=True, adapt_share=False)
 ABLATIONS: dict[str, dict[str, Any]] = {
     "no_focus": dict(rpg=dict(size_weights=DEFAULT_VIEWS["size_weights"])),
     "no_pyramid": dict(rpg=dict(sizes=(0.8125, 1.0, 1.1875), size_weights=(1, 2, 1))),

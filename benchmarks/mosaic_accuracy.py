@@ -15,16 +15,18 @@ PIPELINES = {
     "FastMosaic beyond its cache": partial(our_pipeline, cache_mb=0),
     "MMYOLO": stock_pipeline,
 }
+SEEDS, SIDE = range(4), 128
+SETTINGS = {"input_size": SIDE, "batch_size": 8, "steps": 900, "log_level": "ERROR"}
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         write_dataset(Path(scratch), {"labeled": 400, "val": 200})
-        for seed in (0, 1):
+        for seed in SEEDS:
             for name, pipeline in PIPELINES.items():
-                settings = {"data_root": scratch, "batch_size": 4, "randomness.seed": seed, "log_level": "ERROR"}
+                settings = SETTINGS | {"data_root": scratch, "randomness.seed": seed}
                 cfg = load_config("mmssl::demo/detector.py", settings, work_dir=scratch)
-                cfg.train_dataloader.dataset.pipeline = pipeline(192)
+                cfg.train_dataloader.dataset.pipeline = pipeline(SIDE)
                 with fresh_runner(cfg) as runner:
                     runner.train()
                     score = runner.message_hub.get_scalar("val/coco/mAP").current()

@@ -198,7 +198,8 @@ class RunOptions(msgspec.Struct):
         start = [Stage("start", 0, 0 if spare_fold and start_votes else fold(1, False))] * (
             own_start and self.num_rounds > 0
         )
-        again = teachers[-1:] if self.foundation and not spare_fold else []  # a handful could not tell its weight
+        # Teachers of another kind keep voting, unless only a handful of images would be left to fit their weights on.
+        again = [stage for stage, entry in zip(teachers, self.entries) if entry.config and not spare_fold]
         rounds: list[Stage] = []
         twins: list[Stage] = []
         for number in range(1, self.num_rounds + 1):

@@ -9,7 +9,7 @@ train_cfg = dict(
     image_dir=_base_.data_root + "images/",
     num_folds=5,
     num_teachers=3,
-    num_rounds=2,
+    adapt_share=False,
     round_steps=875,
     foundation=False,
     rpg=dict(soft=False, prune=False),

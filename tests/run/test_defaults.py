@@ -33,6 +33,12 @@ def test_who_teaches_and_what_each_stage_leaves_out(loop, configs, left_out):
     assert [stage.left_out for stage in options.plan()] == left_out
 
 
+def test_teachers_of_another_kind_vote_in_every_round():
+    options = RunOptions.of(dict(teachers=["own.pth", "wide.py"]), RunOptions.defaults())
+    assert [stage.name for stage in options.plan()[-1].teachers] == ["round_1", "teacher_2", "teacher_3"]
+    assert [stage.name for stage in options.plan(spare_fold=True)[-1].teachers] == ["round_1"]
+
+
 @pytest.fixture
 def small_holdout(tmp_path):
     data = write_shapes(tmp_path / "data", dict(labeled=20, val=3, test=4, pool=8))
