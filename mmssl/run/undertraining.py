@@ -17,13 +17,15 @@ from mmssl.run.scoring import detect
 from mmssl.run.setup import RunSetup
 
 SCORED_IMAGES, HIGHEST_SHARE = 200, 0.95
-ALIKE = (0.7, 0.9)  # the hold-out's AP50 over that of the training images: where the share begins to rise, and ends
+LEAD = (0.1, 0.3)  # of the training images over the hold-out, as a part of their AP50; the share falls between these
+LEAST_AP50 = 0.4  # a lower one counts as this, since a small lead would otherwise look large
 LEARNT = (0.85, 0.95)  # the training images' AP50 over which it falls back, since little is left to learn from them
 
 
 def raised_share(usual: float, trained: float, holdout: float) -> float:
     """For a model with these AP50s."""
-    need = np.interp(holdout / trained if trained else 1, ALIKE, (0, 1)) * np.interp(trained, LEARNT, (1, 0))
+    lead = (trained - holdout) / max(trained, LEAST_AP50)
+    need = np.interp(lead, LEAD, (1, 0)) * np.interp(trained, LEARNT, (1, 0))
     return round(float(usual + need * max(0, HIGHEST_SHARE - usual)), 2) if need else usual
 
 

@@ -72,7 +72,14 @@ def test_a_handful_of_images_overrules_the_last_round_only_by_a_wide_margin(hand
 
 @pytest.mark.parametrize(
     ("trained", "holdout", "share"),
-    [(0.77, 0.71, 0.95), (0, 0, 0.95), (0.5, 0.4, 0.65), (0.51, 0.32, 0.35), (0.98, 0.92, 0.35), (0.93, 0.58, 0.35)],
+    [
+        (0.77, 0.71, 0.95),
+        (0.09, 0.06, 0.95),
+        (0.5, 0.4, 0.65),
+        (0.51, 0.32, 0.35),
+        (0.98, 0.92, 0.35),
+        (0.93, 0.58, 0.35),
+    ],
 )
 def test_the_labelled_share_rises_only_for_a_model_that_lacks_steps(trained, holdout, share):
     assert raised_share(0.35, trained, holdout) == share
