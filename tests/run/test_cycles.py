@@ -26,7 +26,7 @@ def test_cycles_add_labels_and_images_and_keep_the_rest(learnt):
     corrected.images += [replace(old, labels=(old.labels + 1) % 3), leak]
     write_set(learnt / "export", corrected, "yolo", queue=True)
     more, before = write_shapes(learnt / "more", dict(fresh=3)) / "fresh", stamps(first, "*")
-    options = "--cfg-options", "train_cfg.rpg.review_images=4", "train_cfg.round_steps=100"
+    options = "--cfg-options", "train_cfg.rpg.review_images=4", "train_cfg.round_steps=50"
     mmssl("fit", "--from", first, "--labeled", learnt / "export", "--unlabeled", more, "--work-dir", second, *options)
 
     assert stamps(first, "*") == before

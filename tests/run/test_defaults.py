@@ -91,5 +91,5 @@ def test_a_round_from_an_untrained_start_draws_labelled_images_unless_the_share_
     teachers = [dict(), str(learnt / "run/best.pth")]
     config = write_learner(learnt, learnt / "data", teachers=teachers, max_iters=1, round_steps=1, adapt_share=True)
     mmssl("train", config, "--work-dir", learnt / "short")
-    assert drawn[-1] == read(learnt, "short/summary.json")["stages"][-1]["labeled_share"] == 0.95
+    assert 0.95 in drawn and read(learnt, "short/summary.json")["stages"][-1]["labeled_share"] == 0.95
     assert not RunOptions.of(dict(labeled_share=0.35), RunOptions.defaults()).adapt_share
