@@ -9,8 +9,9 @@ CONFIG_FOLDERS = sorted(
 )
 # mmengine 0.10 needs the pkg_resources of an older setuptools to resolve `mmdet::` and `mmyolo::`.
 DETECTORS = ["mmdet>=3.3,<3.4", "mmyolo==0.6.0", "setuptools<81"]
-PAPER = ["ensemble-boxes", "pandas<3"]  # a newer pandas would replace NumPy 1
-ONNX = ["ml_dtypes<0.6", "onnx", "onnxruntime"]  # a newer ml_dtypes would replace NumPy 1
+# Newer releases of these two would replace NumPy 1, on the Pythons that can have it.
+PAPER = ["ensemble-boxes", "pandas<3; python_version < '3.13'"]
+ONNX = ["ml_dtypes<0.6; python_version < '3.13'", "onnx", "onnxruntime"]
 LITE = ["mmcv-lite==2.0.1", "mmengine>=0.10.7,<0.11", "torch>=2.0", "torchvision"]
 HUB = ["timm", "transformers>=4.49"]
 
@@ -21,6 +22,7 @@ setup(
     long_description=(HERE / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     license="GPL-3.0-only",
+    # Compiled builds of mmcv, beside which mmssl must install, exist only for older Pythons.
     python_requires=">=3.10",
     # The configs ship inside the package, where `_base_ = "mmssl::..."` finds them.
     packages=[*find_packages(include=["mmssl*"]), *(".".join(("mmssl", *folder.parts)) for folder in CONFIG_FOLDERS)],

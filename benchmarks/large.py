@@ -18,7 +18,6 @@ import torch
 from mmdet.apis import inference_detector
 from mmengine.config import Config
 from mmengine.device import get_device
-from mmengine.optim import OptimWrapper
 from mmengine.registry import init_default_scope
 
 from benchmarks.peers import share_missed, stock_detector, view_pipelines
@@ -38,6 +37,7 @@ from mmssl.models.loading import build_model
 from mmssl.teachers.base import Limits, TeacherSpec
 from mmssl.teachers.opening import first_frame
 from mmssl.teachers.speedups import detections_of
+from mmssl.training.optim import build_tuned_wrapper
 
 LIMITS, WEIGHTS, CHUNKS = Limits(300, SCORE_FLOOR), (1, 2, 3, 2, 1), 10
 
@@ -82,7 +82,7 @@ def train_briefly(cfg: Config, scenes: Annotations, work: Workload, file: Path) 
     for norm in model.modules():
         if isinstance(norm, torch.nn.BatchNorm2d):
             norm.momentum = min(1, 20 / work.steps)  # so that its statistics keep up with so short a training
-    wrapper = OptimWrapper(torch.optim.AdamW(model.to(get_device()).parameters(), 5e-4))
+    wrapper = build_tuned_wrapper(optimizer=torch.optim.AdamW(model.to(get_device()).parameters(), 5e-4))
     for chosen in torch.randint(len(inputs), (work.steps, 2)).tolist():
         rows = torch.cat([torch.nn.functional.pad(boxes[i], (1, 0), value=place) for place, i in enumerate(chosen)])
         batch = dict(inputs=torch.stack([inputs[i] for i in chosen]), data_samples=dict(bboxes_labels=rows))

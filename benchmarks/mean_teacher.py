@@ -27,6 +27,7 @@ from mmssl.mmconfig.model import skip_pretrained
 from mmssl.mmconfig.stretch import stretch
 from mmssl.models.tuning import Tuning, tuned_features
 from mmssl.registry import TRANSFORMS
+from mmssl.report.text import points
 from mmssl.run.folder import WEIGHTS_FILE
 from mmssl.run.scoring import Found, detect
 from mmssl.run.setup import RunSetup
@@ -58,7 +59,7 @@ class AsOriginal(BaseTransform):
         return results | geometry | dict(img=image)
 
 
-def peer_config(setup: RunSetup, folder: Path, steps: int, setting: Setting, seed: int) -> Config:
+def peer_config(setup: RunSetup, folder: Path, steps: int, setting: Setting) -> Config:
     """For an iteration-based config whose pipeline ends with `PackDetInputs`."""
     cfg, batch = copy_config(setup.cfg), setup.cfg.train_dataloader.batch_size
     cfg.train_cfg = dict(type="IterBasedTrainLoop", max_iters=cfg.train_cfg.max_iters)
@@ -98,17 +99,17 @@ def peer_config(setup: RunSetup, folder: Path, steps: int, setting: Setting, see
     cfg.custom_hooks = [dict(type="mmdet.MeanTeacherHook", momentum=momentum, skip_buffer=False)]
     cfg.default_hooks = dict(checkpoint=None)
     cfg.update(dict.fromkeys(f"{split}_{part}" for split in ("val", "test") for part in PARTS))
-    cfg.update(work_dir=str(folder), load_from=str(setup.trained(setup.plan[0]).checkpoint), randomness=dict(seed=seed))
+    cfg.update(work_dir=str(folder), load_from=str(setup.trained(setup.plan[0]).checkpoint), randomness=dict(seed=0))
     return cfg
 
 
-def train_peer(setup: RunSetup, folder: Path, steps: int, setting: Setting, seed: int) -> float:
+def train_peer(setup: RunSetup, folder: Path, steps: int, setting: Setting) -> float:
     """Write the teacher's weights into `folder`, and return the median seconds of a step."""
     assert setup.pool is not None
     empty = np.zeros((0, 4)), np.zeros(0, np.int64), np.zeros(0, bool)
     images = [LabeledImage(n, i.path, i.file_name, *image_size(i.path), *empty) for n, i in enumerate(setup.pool.pool)]
     write_inputs(folder, labeled=setup.data.labeled, pool=replace(setup.data.labeled, images=images))
-    with fresh_runner(peer_config(setup, folder, steps, setting, seed)) as runner:
+    with fresh_runner(peer_config(setup, folder, steps, setting)) as runner:
         model, tuning = unwrap(runner.model).to(memory_format=torch.channels_last), Tuning(True, True, True)
         with tuned_features(model.student, tuning), tuned_features(model.teacher, tuning):
             runner.train()
@@ -116,20 +117,23 @@ def train_peer(setup: RunSetup, folder: Path, steps: int, setting: Setting, seed
         return float(np.median(runner.message_hub.get_scalar("train/time").data[0]))
 
 
-def mean_teacher(setup: RunSetup, home: Path, seconds: float, seed: int, images: Annotations) -> Run:
-    """The peer after `seconds` of training, at the setting that the first seed does best with on the hold-out."""
+def peer_folder(home: Path, setting: Setting) -> Path:
+    return home / "mean_teacher_{}_{}".format(*setting)
+
+
+def mean_teacher(setup: RunSetup, home: Path, seconds: float, steps: int | None, images: Annotations) -> Run:
+    """The peer after `steps`, or else `seconds`, of training, at the setting that does best on the hold-out."""
     data = setup.data
 
-    def found(setting: Setting, seed: int, images: Annotations) -> Found:
-        folder = home / "mean_teacher_{}_{}_{}".format(seed, *setting)
+    def found(setting: Setting, images: Annotations) -> Found:
+        folder = peer_folder(home, setting)
         if not (folder / WEIGHTS_FILE).exists():
-            steps = round(seconds / train_peer(setup, folder / "trial", TRIAL_STEPS, setting, seed))
-            train_peer(setup, folder, max(steps, TRIAL_STEPS), setting, seed)
+            own = steps or round(seconds / train_peer(setup, folder / "trial", TRIAL_STEPS, setting))
+            train_peer(setup, folder, max(own, TRIAL_STEPS), setting)
         spec = replace(setup.student, cfg=setup.cfg, checkpoint=folder / WEIGHTS_FILE)
         return detect(spec, images, folder / "inputs" / "scored.json", setup.upright)
 
-    def holdout(setting: Setting, seed: int = 0) -> float:
-        return score(data.holdout, found(setting, seed, data.holdout), data.ious).mAP
-
-    best = max(SETTINGS, key=holdout)
-    return Run(holdout(best, seed), found(best, seed, images))
+    scores = {setting: score(data.holdout, found(setting, data.holdout), data.ious).mAP for setting in SETTINGS}
+    print("The mean teacher on the hold-out:", *(f"{own}: {points(mAP)}" for own, mAP in scores.items()), sep="\n")
+    best = max(scores, key=scores.get)
+    return Run(scores[best], found(best, images))

@@ -22,11 +22,11 @@ from mmssl.mmconfig.loading import load_config, read_config
 
 SIDE, BATCH, EPOCHS = 320, 16, 3
 YOLOV5 = "mmyolo::yolov5/yolov5_{}-v61_syncbn_fast_8xb16-300e_coco.py"
-LARGE_STEPS, LARGE_WORKERS = 32, 8  # the steps are those of an epoch
+LARGE_STEPS, LARGE_WORKERS, PHOTOS = 32, 8, 64  # the steps are those of a lap
 
 
 class Training(NamedTuple):
-    """The seconds of the quickest epoch, the last one's mean loss, and the GPU's peak memory in GB."""
+    """The seconds of the quickest epoch or lap, the last one's mean loss, and the GPU's peak memory in GB."""
 
     seconds: float
     loss: float
@@ -51,12 +51,16 @@ def configure(cfg: Config, tuned: bool, side: int, batch: int, workers: int, **i
     return cfg
 
 
-def time_epochs(cfg: Config) -> Training:
+def time_laps(cfg: Config, steps: int | None = None) -> Training:
+    """A lap is an epoch, or this many steps within one, where no loader has to start again."""
     with tempfile.TemporaryDirectory() as cfg.work_dir, fresh_runner(cfg) as runner:
-        marks = []
-        runner.hooks[0].before_train_epoch = runner.hooks[0].after_train = lambda _: marks.append(wall_time())
+        marks, hook, lap = [], runner.hooks[0], steps or len(runner.train_dataloader)
+        if steps:
+            hook.after_train_iter = lambda *_, **__: (runner.iter + 1) % lap or marks.append(wall_time())
+        else:
+            hook.before_train_epoch = hook.after_train = lambda _: marks.append(wall_time())
         runner.train()
-        loss = runner.message_hub.get_scalar("train/loss").mean(len(runner.train_dataloader))
+        loss = runner.message_hub.get_scalar("train/loss").mean(lap)
     memory = torch.cuda.max_memory_reserved() / 1e9 if torch.cuda.is_available() else 0
     return Training(min(end - start for start, end in zip(marks, marks[1:])), float(loss), memory)  # noqa: RUF007
 
@@ -78,7 +82,7 @@ def road_config(data_root: str, tuned: bool, workers: int) -> Config:
 
 
 def time_roads(data_root: str, tuned: bool, workers: int) -> Training:
-    return time_epochs(road_config(data_root, tuned, workers))
+    return time_laps(road_config(data_root, tuned, workers))
 
 
 def rows(data_root: str) -> list[Row]:
@@ -108,11 +112,15 @@ def time_large(job: Large, photos: Path, steps: int, workers: int, tuned: bool, 
         cfg.model.backbone.with_cp = "auto" if tuned else False
     cfg.merge_from_dict(job.overrides or {})
     cfg.optim_wrapper.optimizer.batch_size_per_gpu = job.batch
-    cfg.train_dataloader.num_batch_per_epoch = steps
     if compiled:
         cfg.optim_wrapper.compile = True
     images = dict(data_root=str(photos), ann_file="boxes.json", metainfo=dict(classes=CLASSES))
-    return time_epochs(configure(cfg, tuned, job.side, job.batch, workers, **images))
+    cfg = configure(cfg, tuned, job.side, job.batch, workers, **images)
+    samples, cfg.train_cfg.max_epochs = EPOCHS * steps * job.batch, 1
+    cfg.train_dataloader.sampler = dict(type="mmssl.StageSampler", per_epoch=samples, total=samples, shuffle_seed=0)
+    if tuned:  # a real set of such images is larger than the cache
+        cfg.train_dataloader.dataset.pipeline = our_pipeline(job.side, cache_mb=0)
+    return time_laps(cfg, steps)
 
 
 def large_steps(
@@ -121,7 +129,7 @@ def large_steps(
     """The GPU rows: a whole step through a Runner, with its loader, hooks and EMA. `compiled` applies to our side."""
     found = []
     with tempfile.TemporaryDirectory() as scratch:
-        photos = write_photos(Path(scratch), steps * max(job.batch for job in jobs), (1920, 1080))
+        photos = write_photos(Path(scratch), PHOTOS, (1920, 1080))
         for job in jobs:
             ours = in_own_process(time_large, job, photos, steps, workers, True, compiled)
             peer = in_own_process(time_large, job, photos, steps, workers, False, False)

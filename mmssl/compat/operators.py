@@ -1,8 +1,9 @@
 """mmcv-lite has no `mmcv._ext`, without which `mmdet.models` and `mmdet.datasets` cannot be imported."""
 
+import pkgutil
 import sys
 from importlib.machinery import ModuleSpec
-from importlib.util import spec_from_file_location
+from importlib.util import find_spec, spec_from_file_location
 from pathlib import Path
 
 
@@ -18,3 +19,5 @@ def supply_operators() -> None:
     """Offer our stand-in as the last resort, so that a compiled mmcv always wins."""
     if _OperatorFinder not in sys.meta_path:
         sys.meta_path.append(_OperatorFinder)
+    # mmcv and MMEngine ask for the operators with this function, which Python 3.14 has removed.
+    vars(pkgutil).setdefault("find_loader", lambda name: getattr(find_spec(name), "loader", None))

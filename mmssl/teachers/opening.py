@@ -60,6 +60,8 @@ def _find_teacher(
         return spec
     file = checkpoint_file(entry.checkpoint)
     checkpoint = read_checkpoint(file)
+    if own and stored_model(checkpoint) and (trained_on := stored_classes(checkpoint)):
+        set_head_classes(own, len(trained_on))  # as the run that trained it did
     cfg = config_for(own or cfg, checkpoint)
     with scope_of(cfg):
         candidates = stored_classes(checkpoint), own and named_classes(own), tuple(classes)

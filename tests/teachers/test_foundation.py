@@ -53,6 +53,10 @@ def test_it_votes_in_the_second_round_without_another_pass_over_the_pool(learnt,
     pool = Counter(who for who, image in passes if image.startswith("pool"))
     assert pool["teacher_2"] == pool["round_1"] == 24
 
+    trained = dict(config=str(learnt / "teacher.py"), checkpoint=str(learnt / "again/teacher_2/weights.pth"))
+    api.label(config, [trained], learnt / "data/pool", learnt / "labels.json")
+    assert len(read(learnt, "labels.json")["annotations"]) > 10
+
 
 def test_weights_that_are_missing_or_of_another_model_stop_the_check(shapes, tmp_path):
     write_teacher(tmp_path, depth=2)
