@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
 import importlib
 from functools import cache
@@ -41,3 +42,4 @@ def settle_stack() -> None:
     for name in ("mmdet.models", "mmdet.datasets", "mmdet.engine"):
         importlib.import_module(name)
     gc.freeze()
+    atexit.register(gc.unfreeze)  # or Triton would list all its objects as leaked

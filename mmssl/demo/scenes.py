@@ -65,7 +65,7 @@ def draw_scene(rng: np.random.Generator, size_wh: tuple[int, int]) -> Scene:
     for _ in range(rng.integers(4, 12)):  # houses, trees, signs and stains
         w, h = rng.uniform(0.04, 0.3, 2) * height
         x, y = rng.uniform(-w, width), horizon + (rng.uniform(0, height - horizon) if rng.random() < 0.4 else 0)
-        _draw_part(image, rng.choice(["box", "oval"]), rng.integers(30, 230, 3), np.array([x, y - h, x + w, y]))
+        _draw_part(image, str(rng.choice(["box", "oval"])), rng.integers(30, 230, 3), np.array([x, y - h, x + w, y]))
 
     boxes: list[np.ndarray] = []
     labels = []

@@ -22,6 +22,7 @@ from mmssl.teachers.base import View
 
 SURVEY_IMAGES = 500
 WEIGHTS = (1.0, 2.0, 0.5, 4.0, 0.25)  # the first of equals wins
+FAINT = 1e-6
 NEEDED_GAIN = 0.002  # in AP, for a teacher or a view to be worth a pass over the pool
 
 
@@ -70,7 +71,8 @@ class Survey:
         weights, known = [voter.weight for voter in self.ensemble.voters], self.ensemble.known
 
         def judge(number: int, weight: float) -> float:
-            changed = [weight if n == number else own for n, own in enumerate(weights)]
+            # A faint vote stands for none: the teachers' fusion merges some boxes again, whoever votes in it.
+            changed = [weight or FAINT if n == number else own for n, own in enumerate(weights)]
             return self._judge(self._weighted(changed), focus) + NEEDED_GAIN * (weight == 0)
 
         def fit() -> list[float]:

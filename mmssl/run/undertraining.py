@@ -38,7 +38,9 @@ def labeled_share(setup: RunSetup, stage: Stage) -> float | None:
     if not images.box_counts().any():
         return usual
     found = detect(setup.trained(start), images, setup.folder.of(stage) / "inputs" / "training.json", setup.upright)
-    trained, holdout = score(images, found).AP50, on_first_rank(lambda: setup.folder.finished(start)).scores.AP50
+    record = on_first_rank(lambda: setup.folder.finished(start))
+    assert record and record.scores
+    trained, holdout = score(images, found).AP50, record.scores.AP50
     if (share := raised_share(usual, trained, holdout)) > usual:
         say(
             f"{stage.name}: {start.name} has yet to learn the labelled images, with AP50 {points(trained)} on them and "

@@ -1,5 +1,6 @@
 import pickle
 import tarfile
+import zipfile
 from collections import Counter, OrderedDict, defaultdict
 from pathlib import Path
 
@@ -91,7 +92,9 @@ def test_code_in_the_legacy_header_does_not_run(tmp_path):
 
 
 def test_torchscript_and_tar_are_refused(tmp_path):
-    torch.jit.trace(torch.nn.Linear(1, 1), torch.ones(1)).save(str(tmp_path / "script.pt"))
+    torch.save({}, tmp_path / "script.pt")
+    with zipfile.ZipFile(tmp_path / "script.pt", "a") as script:  # torch can no longer write one, and knows it by this
+        script.writestr("script/constants.pkl", b"")
     with pytest.raises(MmsslError, match=r"script\.pt is a TorchScript archive"):
         read_checkpoint(tmp_path / "script.pt")
     with tarfile.open(tmp_path / "old.pth", "w") as archive:

@@ -71,7 +71,10 @@ def test_weights_that_are_missing_or_of_another_model_stop_the_check(shapes, tmp
 def test_a_teacher_that_adds_nothing_is_not_run_on_the_pool(learnt, passes):
     good, bad = learnt / "run/round_1/weights.pth", learnt / "bad/weights.pth"
     bad.parent.mkdir()
-    torch.save(dict(torch.load(good), meta=dict(dataset_meta=dict(classes=("green", "blue", "red")))), bad)
+    blind = torch.load(good)
+    for name, weights in blind["state_dict"].items():
+        weights -= 30 * ("convs_pred" in name and name.endswith("bias"))
+    torch.save(blind, bad)
 
     def label(name, *teachers):
         passes.clear()
@@ -86,7 +89,7 @@ def test_a_teacher_that_adds_nothing_is_not_run_on_the_pool(learnt, passes):
     )
     assert alone == fitted and len(alone[0]) > 20
     assert forced[1]["bad"] == 3 * 24 and forced[0] != alone[0]
-    # The only teacher that knows a class stays, however wrong it is.
+    # The only teacher that knows a class stays, however poor it is.
     torch.save(
         dict(torch.load(good), meta=dict(dataset_meta=dict(classes=("red", "green", "cyan")))), learnt / "two.pth"
     )
