@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= $(or $(shell command -v python$(file < .python-version)),python3)
 VENV ?= .venv
 CLASSIC ?= .venv-classic
 TOOLS ?= .venv-labelling-tools
