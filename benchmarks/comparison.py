@@ -113,7 +113,7 @@ def compare(config: str, args: argparse.Namespace) -> str:
         seconds = runs["ours"][0].cost.seconds - setup.folder.finished(teachers[0]).seconds
         with trial_pool(setup):
             home = Path(f"{cfg.work_dir}_comparison")
-            runs["mean_teacher"] = {0: mean_teacher(setup, home, seconds, args.peer_steps, images)}
+            runs["mean_teacher"] = {0: mean_teacher(setup, home, seconds, images)}
     table = comparison_table(runs, images, data.ious, data.grouping.of(images.images))
     return f"{config}, on the {role} images:\n\n{table}"
 
@@ -124,7 +124,6 @@ def main() -> None:
     parser.add_argument("--truth", help="the pool's withheld boxes; default: unlabeled_truth.json beside the pool")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--arms", nargs="*", choices=ARMS, default=MAIN_ARMS, help=f"default: {' '.join(MAIN_ARMS)}")
-    parser.add_argument("--peer-steps", type=int, help="the mean teacher's length; default: what fits into our time")
     parser.add_argument("--ablations", action="store_true", help="also run our method without each of its techniques")
     parser.add_argument("--cfg-options", nargs="+", action=DictAction, default={})
     args = parser.parse_args()

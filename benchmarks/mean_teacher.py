@@ -117,19 +117,15 @@ def train_peer(setup: RunSetup, folder: Path, steps: int, setting: Setting) -> f
         return float(np.median(runner.message_hub.get_scalar("train/time").data[0]))
 
 
-def peer_folder(home: Path, setting: Setting) -> Path:
-    return home / "mean_teacher_{}_{}".format(*setting)
-
-
-def mean_teacher(setup: RunSetup, home: Path, seconds: float, steps: int | None, images: Annotations) -> Run:
-    """The peer after `steps`, or else `seconds`, of training, at the setting that does best on the hold-out."""
+def mean_teacher(setup: RunSetup, home: Path, seconds: float, images: Annotations) -> Run:
+    """The peer after `seconds` of training, at the setting that does best on the hold-out."""
     data = setup.data
 
     def found(setting: Setting, images: Annotations) -> Found:
-        folder = peer_folder(home, setting)
+        folder = home / "mean_teacher_{}_{}".format(*setting)
         if not (folder / WEIGHTS_FILE).exists():
-            own = steps or round(seconds / train_peer(setup, folder / "trial", TRIAL_STEPS, setting))
-            train_peer(setup, folder, max(own, TRIAL_STEPS), setting)
+            steps = round(seconds / train_peer(setup, folder / "trial", TRIAL_STEPS, setting))
+            train_peer(setup, folder, max(steps, TRIAL_STEPS), setting)
         spec = replace(setup.student, cfg=setup.cfg, checkpoint=folder / WEIGHTS_FILE)
         return detect(spec, images, folder / "inputs" / "scored.json", setup.upright)
 
