@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 from miniature import mmssl
-from shapes import write_learner, write_shapes
+from shapes import SPLITS, write_learner, write_shapes
 
 from mmssl.demo.dataset import write_dataset
 
@@ -35,6 +35,22 @@ def learnt(_learnt, tmp_path):
     """A copy of a finished `run/` of one teacher and one round, with its `data/` and `config.py`."""
     shutil.copytree(_learnt, tmp_path, dirs_exist_ok=True)
     write_learner(tmp_path, tmp_path / "data")
+    return tmp_path
+
+
+@pytest.fixture(scope="session")
+def _converged(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("converged")
+    longer = "param_scheduler[0].update(end=400, eta_min_ratio=0.01); train_dataloader.update(batch_size=16)"
+    data = write_shapes(folder / "data", SPLITS | dict(labeled=256))
+    mmssl("train", write_learner(folder, data, longer, max_iters=400, val_interval=400, num_rounds=0))
+    return folder
+
+
+@pytest.fixture
+def converged(_converged, tmp_path):
+    """A copy of a `run/` with its `data/`. Unlike those of `learnt`, its boxes hardly depend on the processor."""
+    shutil.copytree(_converged, tmp_path, dirs_exist_ok=True)
     return tmp_path
 
 

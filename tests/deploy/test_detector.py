@@ -156,13 +156,13 @@ def test_importing_loads_no_torch():
     subprocess.run([sys.executable, "-c", code], check=True, env=ENV)
 
 
-def test_weights_alone_predict_a_video(learnt):
-    with av.open(str(learnt / "clip.mp4"), "w") as container:
+def test_weights_alone_predict_a_video(converged):
+    with av.open(str(converged / "clip.mp4"), "w") as container:
         stream = container.add_stream("libx264", 1, width=96, height=64, options=dict(crf="10"))
         for frame in [*(av.VideoFrame.from_ndarray(draw(seed)[0], "bgr24") for seed in range(3)), None]:
             container.mux(stream.encode(frame))
-    mmssl("predict", learnt / "run/best.pth", "--images", learnt / "clip.mp4", "--out", learnt / "found.json")
-    found = sorted(read(learnt, "found.json"), key=lambda box: -box["score"])
+    mmssl("predict", converged / "run/best.pth", "--images", converged / "clip.mp4", "--out", converged / "found.json")
+    found = sorted(read(converged, "found.json"), key=lambda box: -box["score"])
     for seed in range(3):
         best = next(box for box in found if box["file_name"].endswith(f"clip_00000{seed}.jpg"))
         assert any(

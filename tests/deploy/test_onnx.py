@@ -68,16 +68,16 @@ def test_each_family_gives_the_stock_answer_at_other_sizes(name, shapes, tmp_pat
     assert min(shares) >= 0.9, shares
 
 
-def test_a_trained_detector_and_its_file(learnt):
+def test_a_trained_detector_and_its_file(converged):
     for _ in range(2):  # our own output may be replaced
-        mmssl("export", learnt / "run/best.pth", "--out", out := learnt / "model.onnx")
+        mmssl("export", converged / "run/best.pth", "--out", out := converged / "model.onnx")
     session = onnxruntime.InferenceSession(out)
     assert [(one.name, one.type, one.shape) for one in session.get_inputs()] == [
         ("image", "tensor(uint8)", ["height", "width", 3])
     ]
     assert [one.name for one in session.get_outputs()] == ["boxes", "scores", "labels"]
     facts = {key: json.loads(text) for key, text in session.get_modelmeta().custom_metadata_map.items()}
-    stored = json.loads(torch.load(learnt / "run/best.pth", weights_only=True)["meta"]["deploy"])
+    stored = json.loads(torch.load(converged / "run/best.pth", weights_only=True)["meta"]["deploy"])
     assert facts == dict(classes=list(CLASSES), category_ids=[1, 2, 3], confidences=stored["confidences"])
 
     image, rows = draw(5)
@@ -88,7 +88,7 @@ def test_a_trained_detector_and_its_file(learnt):
 
     out.write_bytes(b"mine")
     with pytest.raises(SystemExit, match="did not write it"):
-        mmssl("export", learnt / "run/best.pth", "--out", out)
+        mmssl("export", converged / "run/best.pth", "--out", out)
     assert out.read_bytes() == b"mine"
 
 

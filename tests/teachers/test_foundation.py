@@ -68,13 +68,17 @@ def test_weights_that_are_missing_or_of_another_model_stop_the_check(shapes, tmp
         mmssl("check", config)
 
 
-def test_a_teacher_that_adds_nothing_is_not_run_on_the_pool(learnt, passes):
+@pytest.mark.parametrize("fault", ["blind", "wrong classes"])
+def test_a_teacher_that_adds_nothing_is_not_run_on_the_pool(learnt, passes, fault):
     good, bad = learnt / "run/round_1/weights.pth", learnt / "bad/weights.pth"
     bad.parent.mkdir()
-    blind = torch.load(good)
-    for name, weights in blind["state_dict"].items():
-        weights -= 30 * ("convs_pred" in name and name.endswith("bias"))
-    torch.save(blind, bad)
+    spoilt = torch.load(good)
+    if fault == "blind":
+        for name, weights in spoilt["state_dict"].items():
+            weights -= 30 * ("convs_pred" in name and name.endswith("bias"))
+    else:
+        spoilt["meta"] = dict(dataset_meta=dict(classes=("green", "blue", "red")))
+    torch.save(spoilt, bad)
 
     def label(name, *teachers):
         passes.clear()

@@ -32,10 +32,12 @@ PACK = "dict(type='mmdet.PackDetInputs', meta_keys=('ori_shape', 'img_shape', 's
         ("dict(type='mmdet.Resize', scale=(96, 64)), dict(type='CenterCrop', crop_size=(64, 64))", False),
     ],
 )
-def test_the_test_size_is_the_stock_pipelines_and_other_views_show_the_same(learnt, steps, ours):
-    cfg = load_config(write_detector(learnt / "own.py", learnt / "data", f"test_pipeline[1:] = [{steps}, {PACK}]"))
-    path, weights = str(learnt / "large.png"), learnt / "run/best.pth"
-    image = cv2.resize(cv2.imread(str(learnt / "data/pool/pool_01.jpg")), (192, 128))
+def test_the_test_size_is_the_stock_pipelines_and_other_views_show_the_same(converged, steps, ours):
+    cfg = load_config(
+        write_detector(converged / "own.py", converged / "data", f"test_pipeline[1:] = [{steps}, {PACK}]")
+    )
+    path, weights = str(converged / "large.png"), converged / "run/best.pth"
+    image = cv2.resize(cv2.imread(str(converged / "data/pool/pool_01.jpg")), (192, 128))
     cv2.imwrite(path, 255 - image if "Invert" in steps else image)
     stock = inference_detector(init_detector(cfg, str(weights), palette="random", device="cpu"), path).pred_instances[0]
     frame = Frame(path, read_image(path))
