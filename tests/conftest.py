@@ -3,6 +3,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import yapf  # noqa: F401  (its first import caches a grammar, which two workers would read half written)
 from miniature import mmssl
 from shapes import SPLITS, write_learner, write_shapes
 

@@ -33,6 +33,7 @@ class Exposure:
         self._verdicts: dict[tuple[str, str], bool] = {}
 
     def has_seen(self, stage: Stage, images: Annotations) -> bool:
+        """This may write the file, so the caller must hold the run's folder."""
         file, content = self._file(stage), content_digest(images)
         if (key := (file_digest(file), content)) not in self._verdicts:
             clean = content in (read_arrays(file, "clean") or {}).get("clean", ())

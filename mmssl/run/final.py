@@ -11,7 +11,7 @@ from mmssl.io.run_records import Final, Reference, TagScores
 from mmssl.plan import Stage
 from mmssl.ranks import on_first_rank
 from mmssl.run.exposure import Exposure
-from mmssl.run.locks import locked_by_all_ranks
+from mmssl.run.locks import locked, locked_by_all_ranks
 from mmssl.run.scoring import Found, stage_detections
 from mmssl.run.setup import RunSetup
 
@@ -23,7 +23,7 @@ def compare(setup: RunSetup, exposure: Exposure, best: Stage, rival: Stage) -> F
     images = data.test or data.scoring_images(best)
 
     def detect(stage: Stage) -> Found:
-        with locked_by_all_ranks(setup.folder.of(stage)):
+        with locked_by_all_ranks(setup.folder.of(stage), setup.folder.path):
             return stage_detections(setup, stage, images, "test" if data.test else "holdout")
 
     ours, theirs = detect(best), detect(rival)
@@ -33,13 +33,15 @@ def compare(setup: RunSetup, exposure: Exposure, best: Stage, rival: Stage) -> F
 
     def final() -> Final:
         groups, has_baseline = data.grouping.of(images.images), any(stage.twin for stage in setup.plan)
+        with locked(setup.folder.path):
+            seen = any(exposure.has_seen(stage, images) for stage in (best, rival))
         return Final(
             stage=best.name,
             images="test set" if data.test else "hold-out",
             num_images=len(images.images),
             num_groups=len(set(groups)),
             used_for_selection=not data.test,
-            trained_on_scored_images=any(exposure.has_seen(stage, images) for stage in (best, rival)),
+            trained_on_scored_images=seen,
             scores=score(images, ours, data.ious),
             reference=Reference(rival.name, has_baseline, score(images, theirs, data.ious)),
             gain=paired_gain(images, [ours], [theirs], data.ious, groups),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import errno
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 
 from filelock import BaseFileLock, FileLock, SoftFileLease, Timeout
@@ -42,12 +42,17 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 @contextmanager
-def locked_by_all_ranks(folder: Path) -> Iterator[None]:
+def locked_by_all_ranks(folder: Path, run: Path | None = None) -> Iterator[None]:
+    """Hold `folder`, and clear away what killed writers left there.
+
+    Whoever holds the folder of the `run` may write into its finished stages, so the clearing waits for that too.
+    """
     with ExitStack() as held:
 
         def take() -> None:
             held.enter_context(locked(folder))
-            remove_partial_files(folder)
+            with locked(run) if run else nullcontext():
+                remove_partial_files(folder)
 
         on_first_rank(take)
         yield

@@ -52,7 +52,7 @@ def self_train(setup: RunSetup) -> RunSummary:
 
 
 def _see_to(setup: RunSetup, ledger: Ledger, summary: SummaryWriter, stage: Stage) -> None:
-    with locked_by_all_ranks(setup.folder.of(stage)):
+    with locked_by_all_ranks(setup.folder.of(stage), setup.folder.path):
         record = on_first_rank(partial(ledger.admit, stage))
         if record is None:  # the rounds have stopped helping
             return

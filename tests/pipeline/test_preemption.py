@@ -6,12 +6,16 @@ import multiprocessing
 import os
 import random
 import signal
+import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from miniature import ANY_BOX, ON_CPU, free_port, mmssl, read, tool
 from shapes import write_learner
+
+from mmssl.run.locks import locked_by_all_ranks
 
 KILLS = int(os.environ.get("MMSSL_KILLS", 2))
 BY_EPOCH = """
@@ -143,6 +147,30 @@ def test_two_launches_share_the_work(shapes, tmp_path):
     assert [finish(process) for process in [launch(config), launch(config)]] == [0, 0]
     check_whole(tmp_path / "run")
     check_history(tmp_path, steps=4, repeatable=0)
+
+
+def test_another_launch_does_not_clear_away_a_file_that_is_being_written(learnt, monkeypatch):
+    run, replace, others = learnt / "run", os.replace, []
+
+    def take(folder):
+        with locked_by_all_ranks(folder, run):
+            pass
+
+    def replace_late(partial, file):
+        if Path(file).name == "seen.npz":
+            others.append(threading.Thread(target=take, args=[Path(file).parent]))
+            others[-1].start()
+            others[-1].join(0.3)
+        replace(partial, file)
+
+    files = list(run.glob("*/seen.npz"))
+    for file in files:
+        file.unlink()
+    monkeypatch.setattr(os, "replace", replace_late)
+    mmssl("train", learnt / "config.py")
+    for other in others:
+        other.join()
+    assert len(others) == len(files) == 2 and all(map(Path.exists, files))
 
 
 def test_a_full_disk_loses_nothing(shapes, tmp_path, monkeypatch):
