@@ -3,8 +3,8 @@ VENV ?= .venv
 CLASSIC ?= .venv-classic
 TOOLS ?= .venv-labelling-tools
 BIN = $(VENV)/bin
-# Two workers with a thread each finish sooner than one with two.
-PYTEST = OMP_NUM_THREADS=1 $(1)/bin/python -m pytest -q -n 2 --dist worksteal
+# Two workers with a thread each finish sooner than one with two. They keep their bytecode for the commands that they start.
+PYTEST = PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 $(1)/bin/python -m pytest -q -n 2 --dist worksteal
 # Stock MMYOLO configs need this albumentations, whose own requirements would bring a second OpenCV.
 ALBUMENTATIONS = $(1)/bin/python -m pip install -q scikit-image scikit-learn \
 	&& $(1)/bin/python -m pip install -q --no-deps albumentations==1.3.1 qudida
@@ -38,8 +38,9 @@ lint: $(VENV)/.developing
 # A stand-in for mmcv's operators would hide their faults, so where micromamba is present a few tests also run on them.
 COMPILED = $(if $(shell command -v micromamba),$(CLASSIC)/.developing)
 
+# Despite its look, PIP_NO_COMPILE=0 spares pip the bytecode of some 20,000 files, of which the tests import few.
 test:
-	$(MAKE) -j2 lint $(COMPILED)
+	PIP_NO_COMPILE=0 $(MAKE) -j2 lint $(COMPILED)
 	$(call PYTEST,$(VENV)) -m "not thorough"
 	$(if $(COMPILED),$(call PYTEST,$(CLASSIC)) tests/zoo -k "faster_rcnn or dcnv2")
 

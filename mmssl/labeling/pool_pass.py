@@ -60,7 +60,7 @@ class PoolPass:
         wanted = self.selector.wanted(size, len(self.labeled.images) if self.labeled else 0)
         candidates = np.ones(size, bool)
         # Thresholds come from the same images with and without screening, so that labels do too.
-        shortlists = self.soft and bool(self.calibration) and self.selector.sets_no_score
+        shortlists = self.selector.shortlists(self.soft, bool(self.calibration))
         screenable = can_save_work(size, wanted, final, shortlists)
         sample = draw_sample(size) if screenable else candidates
         levels = self._levels()[: 1 if shortlists else None] if screenable and self.screen else []

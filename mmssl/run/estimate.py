@@ -142,7 +142,7 @@ def _labeled_images(setup: RunSetup, stage: Stage, teacher: Stage, views: dict[S
     size, wanted = len(setup.pool.pool), kept_images(setup, stage)
     whole, evidence = size, setup.data.evidence(stage)
     options = setup.labeling_options(stage)
-    shortlists = options.soft and bool(evidence) and options.build_filter().sets_no_score
+    shortlists = options.build_filter().shortlists(options.soft, bool(evidence))
     if options.screen and can_save_work(size, wanted, sum(views.values()), shortlists):
         whole = min(size, round((SHORTLIST if shortlists else 3) * wanted) + int(draw_sample(size).sum()))
     elif stage.number > 1 and not teacher.start:  # its predictions are stored

@@ -112,9 +112,10 @@ class ClassThresholdFilter:
         unlimited = self.image_thresholds is not None or not labeled_size
         return min(pool_size, self.num_images or (pool_size if unlimited else POOL_IMAGES_PER_LABELED * labeled_size))
 
-    @property
-    def sets_no_score(self) -> bool:
-        return self.image_thresholds is None and self.box_thresholds is None and self.uncertain_thresholds is None
+    def shortlists(self, soft: bool, calibrated: bool) -> bool:
+        """Whether one view may choose the images: their labels will be soft, and the user has set no score."""
+        scores = self.image_thresholds, self.box_thresholds, self.uncertain_thresholds
+        return soft and calibrated and all(score is None for score in scores)
 
     def derive(self, evidence: Evidence, soft: bool = False) -> Thresholds:
         """Box thresholds, and the image thresholds that hold before the number of images is limited.
