@@ -9,7 +9,7 @@ PYTEST = PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 $(1)/bin/python -m pytest -q
 ALBUMENTATIONS = $(1)/bin/python -m pip install -q scikit-image scikit-learn \
 	&& $(1)/bin/python -m pip install -q --no-deps albumentations==1.3.1 qudida
 
-.PHONY: install demo test lint test-classic test-zoo test-labelling-tools bench
+.PHONY: install demo test lint test-operators test-classic test-zoo test-labelling-tools bench
 
 install: $(VENV)/.installed
 
@@ -35,14 +35,10 @@ lint: $(VENV)/.developing
 	$(BIN)/lint-imports
 	$(BIN)/mypy
 
-# A stand-in for mmcv's operators would hide their faults, so where micromamba is present a few tests also run on them.
-COMPILED = $(if $(shell command -v micromamba),$(CLASSIC)/.developing)
-
 # Despite its look, PIP_NO_COMPILE=0 spares pip the bytecode of some 20,000 files, of which the tests import few.
 test:
-	PIP_NO_COMPILE=0 $(MAKE) -j2 lint $(COMPILED)
+	PIP_NO_COMPILE=0 $(MAKE) -j2 lint $(if $(shell command -v micromamba),test-operators)
 	$(call PYTEST,$(VENV)) -m "not thorough"
-	$(if $(COMPILED),$(call PYTEST,$(CLASSIC)) tests/zoo -k "faster_rcnn or dcnv2")
 
 # torch 2.0, NumPy 1.26 and a compiled mmcv. Needs micromamba.
 $(CLASSIC)/.developing: setup.py
@@ -52,6 +48,10 @@ $(CLASSIC)/.developing: setup.py
 		"transformers<4.50" scikit-image scikit-learn
 	$(call ALBUMENTATIONS,$(CLASSIC))
 	touch $@
+
+# A stand-in for mmcv's operators would hide their faults.
+test-operators: $(CLASSIC)/.developing
+	$(call PYTEST,$(CLASSIC)) -n 0 tests/zoo -k "faster_rcnn or dcnv2"
 
 test-classic: $(CLASSIC)/.developing
 	$(call PYTEST,$(CLASSIC))

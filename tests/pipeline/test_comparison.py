@@ -11,6 +11,7 @@ from mmssl.io.annotations import read_annotations
 from mmssl.io.records import Detections
 
 
+@pytest.mark.thorough
 def test_the_comparison_runs_every_arm_from_the_same_teacher(shapes, tmp_path, monkeypatch, capsys):
     config, arms = write_learner(tmp_path, shapes, round_steps=2), ["ours", "paper", "true_boxes", "mean_teacher"]
     monkeypatch.setattr(mean_teacher, "SETTINGS", mean_teacher.SETTINGS[:1])

@@ -70,6 +70,7 @@ def test_ranks_train_label_and_submit_like_one(tmp_path):
     assert all(set(entry) == {"image_id", "category_id", "bbox", "score"} for entry in submission)
 
 
+@pytest.mark.thorough
 def test_one_ranks_failure_ends_both_nodes_with_its_error(scenes, tmp_path):
     (tmp_path / "faulty.py").write_text(
         "from mmengine.dist import get_rank\nfrom mmengine.hooks import Hook\nfrom mmengine.registry import HOOKS\n"

@@ -20,7 +20,8 @@ from zoo.shrinking import shrunk, stock_path
 from mmssl.mmconfig.datasets import named_classes
 from mmssl.mmconfig.loading import load_config
 
-FEW = ("mmdet-faster_rcnn", "mmdet-dcnv2", "mmdet-detr", "mmdet-centernet", "mmdet-yolox", "mmyolo-yolov8")
+FEW = ["mmdet-faster_rcnn", "mmdet-dcnv2", "mmdet-detr", "mmyolo-yolov8"]
+FEW += [pytest.param(name, marks=pytest.mark.thorough) for name in ("mmdet-centernet", "mmdet-yolox")]
 COMPILED = "torchvision_ext" not in importlib.util.find_spec("mmcv._ext").origin
 SWITCHES = {"mmyolo-yolov8": "Switch pipeline", "mmyolo-rtmdet": "Switch pipeline", "mmyolo-yolox": "New Pipeline"}
 
