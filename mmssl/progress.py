@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from datetime import timedelta
 
@@ -28,11 +28,12 @@ def clock(seconds: float) -> timedelta:
 class Timeline:
     """The time left for jobs that run in order, from their estimated seconds.
 
-    The longer the run has lasted, the more its own speed counts for the jobs that are still to come.
+    The longer the run has lasted, the more its own speed counts for the jobs that are still to come. The jobs that
+    an earlier launch has `begun` say nothing of that speed, since any part of them may be done.
     """
 
-    def __init__(self, estimates: Mapping[str, float], display: bars.Progress | None = None) -> None:
-        self.waiting, self.display, self.job = dict(estimates), display, ""
+    def __init__(self, estimates: Mapping[str, float], begun: Collection[str], display: bars.Progress | None) -> None:
+        self.waiting, self.begun, self.display, self.job = dict(estimates), begun, display, ""
         self.start = self.job_start = self.drawn = time.monotonic()
         self.estimate = self.estimated = self.measured = 0.0
         self.prior = sum(estimates.values()) / 10 + 1
@@ -43,7 +44,7 @@ class Timeline:
     def begin(self, job: str) -> None:
         """The jobs that were to come before it have been done by another launch, or were not needed."""
         now = time.monotonic()
-        if self.estimate:
+        if self.estimate and self.job not in self.begun:
             self.estimated, self.measured = self.estimated + self.estimate, self.measured + now - self.job_start
         self.estimate = 0
         if job in self.waiting:
@@ -57,7 +58,7 @@ class Timeline:
         spent = now - self.job_start
         slowness = (self.measured + self.prior) / (self.estimated + self.prior)
         own = max(self.estimate * slowness, spent) if self.end is None else max(self.end - self.job_start, spent)
-        if own:
+        if own and self.job not in self.begun:
             slowness = (self.measured + spent + self.prior) / (
                 self.estimated + self.estimate * spent / own + self.prior
             )
@@ -71,7 +72,7 @@ class Timeline:
 
 
 @contextmanager
-def following(estimates: Mapping[str, float], may_draw: bool = True) -> Iterator[None]:
+def following(estimates: Mapping[str, float], begun: Collection[str] = (), may_draw: bool = True) -> Iterator[None]:
     """While this lasts, every `Progress` speaks of the whole run. The display has no thread, so loaders may fork."""
     global _timeline
     with ExitStack() as stack:
@@ -85,7 +86,7 @@ def following(estimates: Mapping[str, float], may_draw: bool = True) -> Iterator
             display = stack.enter_context(
                 bars.Progress(*columns, console=console, auto_refresh=False, transient=True, expand=True)
             )
-        _timeline = Timeline(estimates, display)
+        _timeline = Timeline(estimates, begun, display)
         try:
             yield
         finally:

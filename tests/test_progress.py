@@ -39,6 +39,20 @@ def test_a_run_logs_once_a_minute_and_learns_its_speed(monkeypatch):
     assert len(lines) == 1 and lines[0].startswith("[first]: step 30/100; 0:") and "left for the run" in lines[0]
 
 
+def test_a_resumed_job_that_ends_at_once_does_not_shorten_the_rest(monkeypatch):
+    clock = [0]
+    monkeypatch.setattr(progress.time, "monotonic", lambda: clock[0])
+    with progress.following({"stored": 3000, "half done": 1000, "new": 2000}, begun=["stored", "half done"]):
+        progress.begin_job("stored")
+        clock[0] += 5
+        progress.begin_job("half done")
+        counter = progress.Progress("Step", 500, ends_job=True)
+        for _ in range(100):
+            clock[0] += 1
+            counter.advance(1)
+        assert progress._timeline.left() == 400 + 2000
+
+
 def test_a_terminal_gets_one_display_instead(monkeypatch):
     monkeypatch.setattr(progress, "say", (lines := []).append)
     monkeypatch.setattr("sys.stdout", screen := type("Terminal", (io.StringIO,), dict(isatty=lambda _: True))())

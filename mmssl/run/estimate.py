@@ -39,11 +39,12 @@ class Cost:
 
 @dataclass
 class Estimate:
-    """`disk` is what the folder gains at its fullest, in bytes."""
+    """`disk` is what the folder gains at its fullest, in bytes. An earlier launch has `begun` some jobs."""
 
     costs: dict[Stage, Cost]
     final: float
     disk: float
+    begun: list[str]
 
     @property
     def jobs(self) -> dict[str, float]:
@@ -115,7 +116,8 @@ def estimate(setup: RunSetup, stages: Sequence[Stage], paces: Paces, ranks: int)
     tested = len(data.test.images) if data.test and setup.plan[-1] in stages else 0
     # The last checkpoint is gone by the time that the baseline has its own best.pth.
     disk += last.weights + max(last.checkpoint, last.weights * setup.options.baseline) + 2 * tested * _RESULTS + _REPORT
-    return Estimate(costs, 2 * tested * last.scoring / ranks, disk)
+    begun = [job_name(s, job) for s in stages if setup.folder.record(s) for job in ("labelling", "training")]
+    return Estimate(costs, 2 * tested * last.scoring / ranks, disk, begun)
 
 
 def _training(setup: RunSetup, stage: Stage, pace: Pace, ranks: int) -> float:

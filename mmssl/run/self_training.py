@@ -42,7 +42,7 @@ def self_train(setup: RunSetup) -> RunSummary:
         expected = on_first_rank(lambda: estimate(setup, pending, paces, get_world_size()))
         if pending:
             say(str(expected))
-        with following(expected.jobs, is_main_process()), quiet_console(setup.warned):
+        with following(expected.jobs, expected.begun, is_main_process()), quiet_console(setup.warned):
             for stage in setup.selected:
                 _see_to(setup, ledger, summary, stage)
             begin_job(FINAL)
