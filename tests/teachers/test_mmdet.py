@@ -6,6 +6,7 @@ import pytest
 import torch
 from mmdet.apis import inference_detector, init_detector
 from mmdet.models import DetDataPreprocessor
+from mmengine.device import get_device
 from mmengine.structures import InstanceData
 from shapes import CLASSES, write_detector
 from torch import nn
@@ -61,7 +62,7 @@ class SquareFinder(nn.Module):
         return (self.norm(convolved) + self.reuse * convolved,)
 
     def test_step(self, data):
-        self.extract_feat(torch.stack(data["inputs"]).float())
+        self.extract_feat(torch.stack(data["inputs"]).to(self.conv.weight.device).float())
         for pixels, sample in zip(data["inputs"], data["data_samples"]):
             self.shapes.append(tuple(pixels.shape[1:]))
             ys, xs = torch.where((pixels[2] > 127) & (pixels[1] < 50))
@@ -76,7 +77,8 @@ def finder(name, size_hw, monkeypatch, tmp_path, **options):
     image = np.zeros((*size_hw, 3), np.uint8)
     image[10:30, 20:50] = 200, 0, 255
     (tmp_path / "weights").touch()
-    monkeypatch.setattr(mmdet, "load_detector", lambda *arguments, **limits: SquareFinder(**options).eval())
+    model = SquareFinder(**options).to(get_device()).eval()  # where our resizing puts its images
+    monkeypatch.setattr(mmdet, "load_detector", lambda *arguments, **limits: model)
     frame = Frame("", image)
     return mmdet.MMDetTeacher(
         TeacherSpec(read_config(name), tmp_path / "weights", ("square",)), Limits(), frame, 2
